@@ -4,7 +4,7 @@ use std::{env, path::PathBuf, process};
 
 fn main() {
     // No rerun on a changed `MPICC`: `mpi-sys` ignores it too, and the two must keep one MPI.
-    println!("cargo::rerun-if-changed=src/sys/macros.c");
+    println!("cargo::rerun-if-changed=src/sys/mpi/macros.c");
 
     let Ok(mpi) = build_probe_mpi::probe() else {
         eprintln!(
@@ -21,7 +21,7 @@ fn main() {
     if let Some(mpicc) = &mpi.mpicc {
         build.compiler(mpicc);
     }
-    build.includes(&mpi.include_paths).file("src/sys/macros.c").compile("procmesh_macros");
+    build.includes(&mpi.include_paths).file("src/sys/mpi/macros.c").compile("procmesh_macros");
 
     let folder = mpi.mpicc.and_then(|mpicc| folder_of(&mpicc)).unwrap_or_default();
     println!("cargo::rustc-env=PROCMESH_MPI_BIN={}", folder.display());

@@ -41,7 +41,7 @@
 // Each layer imports only from those below it.
 pub mod testing;
 
-mod npy;
+mod files;
 
 mod array;
 
@@ -52,6 +52,8 @@ mod mesh;
 mod nodes;
 
 mod comm;
+
+mod runtime;
 
 mod sys;
 
@@ -64,13 +66,13 @@ pub use array::{DistArray, Layout, Patch, Split};
 pub use comm::{Comm, run, run_with_threading};
 pub use elements::{Elements, ElementsMut};
 pub use error::{Error, Report, Result};
+pub use files::{NpyElement, NpyInfo};
 pub use geometry::{
     Group, MeshDim, RankGrid, Shift, balanced_shape, default_names, shape_for_array,
 };
 pub use mesh::ProcessMesh;
 pub use nodes::{Nodes, SharedTable};
-pub use npy::{NpyElement, NpyInfo};
-pub use sys::{
+pub use sys::mpi::{
     ForeignComm, Max, Min, Product, Reduction, Subarray, SubarrayBuffer, SubarrayTiles, Sum,
 };
 pub use {anyhow, bytemuck, mpi, ndarray, num_complex};

@@ -19,7 +19,7 @@
 
 use crate::{
     comm::{Comm, run},
-    sys::runtime::is_open_mpi,
+    sys::mpi::environment::is_open_mpi,
 };
 use std::{
     cell::Cell,

@@ -2,11 +2,11 @@
 
 use super::{Block, Layout};
 use crate::{
-    comm::{Call, Channel, Element, call},
     elements::without_ghosts,
     error::{Error, Result, check_shape},
     geometry::{Dims, volume},
-    sys::Storage,
+    runtime::{Call, Channel, Element, call},
+    sys::mpi::Storage,
 };
 use bytemuck::Pod;
 use ndarray::{ArrayView, ArrayViewMut, Dimension, IntoDimension};

@@ -2,11 +2,11 @@
 
 use super::split::check_cells;
 use crate::{
-    comm::Element,
     error::{Brief, Result, check_count, check_limit, check_shape},
     geometry::{Cuts, Dims, Distribution, Halo, Region, digest, draw_table, padded, shape_of},
     mesh::ProcessMesh,
-    sys::{RawView, Window},
+    runtime::Element,
+    sys::{memory::RawView, mpi::Window},
     transfer::{Programs, Side},
 };
 use bytemuck::Pod;

@@ -2,11 +2,12 @@
 
 use super::{DistArray, Layout};
 use crate::{
-    comm::{Call, Comm, Element, call},
+    comm::Comm,
     elements::without_ghosts,
     error::{Error, Result},
     geometry::volume,
-    sys::{Max, Min, Reduction, Sum},
+    runtime::{Call, Element, call},
+    sys::mpi::{Max, Min, Reduction, Sum},
 };
 use bytemuck::Pod;
 use ndarray::{ArrayView, Axis, Dimension};

@@ -2,10 +2,10 @@
 
 use super::{ErasedLayout, Split, split::distribute};
 use crate::{
-    comm::call,
     error::{Error, Result, check_count, check_index},
     geometry::{Distribution, Halo, list},
     mesh::ProcessMesh,
+    runtime::call,
 };
 use ndarray::{Dimension, IntoDimension};
 use std::{borrow::Borrow, fmt, marker::PhantomData, ops::Range, rc::Rc};

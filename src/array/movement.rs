@@ -3,10 +3,10 @@
 
 use super::{Block, ErasedLayout};
 use crate::{
-    comm::{Call, Channel, Element, call},
     error::{Error, Result, check_count, check_range, check_shape},
     geometry::{Dims, Distribution, Plan, Replica, doubling_plans, shape_of, volume},
-    sys::RawView,
+    runtime::{Call, Channel, Element, call},
+    sys::memory::RawView,
     transfer::{Program, Side},
 };
 use std::ops::Range;

@@ -2,9 +2,9 @@
 
 use super::{DistArray, Layout, typed::region};
 use crate::{
-    comm::{Element, call},
     error::Result,
-    sys::RawView,
+    runtime::{Element, call},
+    sys::memory::RawView,
 };
 use bytemuck::Pod;
 use ndarray::{Array, ArrayView, ArrayViewMut, Dimension};

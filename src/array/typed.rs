@@ -3,10 +3,13 @@
 
 use super::{Block, Layout, layout::dimension};
 use crate::{
-    comm::call,
     error::{Error, Result},
     geometry::{Distribution, Region, Slabs, shape_of, volume},
-    sys::{RawView, Window, zeroed_vec},
+    runtime::call,
+    sys::{
+        memory::{RawView, zeroed_vec},
+        mpi::Window,
+    },
     transfer::Side,
 };
 use bytemuck::Pod;

@@ -4,7 +4,7 @@ use super::{
     Block, Layout,
     typed::{fill_new, region, zeros},
 };
-use crate::{comm::Element, error::Result, sys::RawView};
+use crate::{error::Result, runtime::Element, sys::memory::RawView};
 use bytemuck::Pod;
 use ndarray::{Array, ArrayView, ArrayViewMut, Dimension};
 use std::{borrow::Borrow, ops::Range};

@@ -1,10 +1,11 @@
 //! Collectives that move equal shares.
 
-use super::{Comm, Element, FlatMut, call, flat};
+use super::{Comm, FlatMut, flat};
 use crate::{
     elements::{Elements, ElementsMut},
     error::{Result, check_count},
-    sys::zeroed_vec,
+    runtime::{Element, call},
+    sys::memory::zeroed_vec,
 };
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use std::slice;

@@ -1,6 +1,6 @@
 //! Views with any strides as the plain slices that MPI's collectives take.
 
-use crate::{error::Result, sys::zeroed_vec};
+use crate::{error::Result, sys::memory::zeroed_vec};
 use bytemuck::Pod;
 use ndarray::{ArrayView, ArrayViewMut, Dimension};
 use std::borrow::Cow;

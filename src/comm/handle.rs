@@ -1,10 +1,11 @@
 //! The communicator handle.
 
-use super::{Call, Channel, Context, call, point_to_point::HeldMessages};
+use super::point_to_point::HeldMessages;
 use crate::{
     error::{Error, Result, check_limit, check_rank},
     geometry::Group,
-    sys::{Communicator, ForeignComm},
+    runtime::{Call, Channel, Context, call},
+    sys::mpi::{Communicator, ForeignComm},
 };
 use mpi::{ffi::MPI_Comm, raw::AsRaw, topology::SimpleCommunicator};
 use std::{fmt, rc::Rc};

@@ -3,12 +3,13 @@
 //! The tag carries a hash of the element type and the communicator, so that a message needs no
 //! header. One that is empty or longer than a chunk gets a header with its tag and length.
 
-use super::{Awaited, Call, Comm, Element, FlatMut, call, context::increment, flat};
+use super::{Comm, FlatMut, flat};
 use crate::{
     elements::{Elements, ElementsMut},
     error::{Error, Result, check_rank},
     geometry::digest,
-    sys::{Requests, zeroed_vec},
+    runtime::{Awaited, Call, Element, call, increment},
+    sys::{memory::zeroed_vec, mpi::Requests},
 };
 use bytemuck::{Pod, bytes_of, bytes_of_mut, cast_slice, cast_slice_mut};
 use num_complex::Complex;

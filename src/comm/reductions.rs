@@ -1,11 +1,15 @@
 //! Collectives that combine values.
 
-use super::{Comm, Element, FlatMut, call, flat, on_root};
+use super::{Comm, FlatMut, flat, on_root};
 use crate::{
     elements::{Elements, ElementsMut},
     error::Result,
     geometry::even_range,
-    sys::{Max, Min, Reduce, Reduction, zeroed_vec},
+    runtime::{Element, call},
+    sys::{
+        memory::zeroed_vec,
+        mpi::{Max, Min, Reduce, Reduction},
+    },
 };
 use bytemuck::Pod;
 use ndarray::Dimension;

@@ -3,9 +3,9 @@
 use super::Comm;
 use crate::{
     error::{Error, Result},
-    sys::runtime,
+    sys::mpi::environment,
 };
-use mpi::{Threading, environment, traits::Communicator};
+use mpi::{Threading, traits::Communicator};
 use std::{
     env,
     panic::{self, AssertUnwindSafe},
@@ -57,13 +57,13 @@ pub fn run_with_threading(
     }));
     match outcome {
         Ok(Ok(())) => ExitCode::SUCCESS,
-        Ok(Err(error)) => runtime::abort(&format!("{error:#}")),
+        Ok(Err(error)) => environment::abort(&format!("{error:#}")),
         Err(payload) => {
             let text = payload
                 .downcast_ref::<String>()
                 .map(String::as_str)
                 .or(payload.downcast_ref::<&str>().copied());
-            runtime::abort(&format!("panicked: {}", text.unwrap_or("(no message)")))
+            environment::abort(&format!("panicked: {}", text.unwrap_or("(no message)")))
         }
     }
 }
@@ -76,7 +76,7 @@ fn check_launcher(world_size: i32) -> Result<()> {
             continue;
         };
         if started > 1 && world_size == 1 {
-            let version = environment::library_version().unwrap_or_default();
+            let version = mpi::environment::library_version().unwrap_or_default();
             let library =
                 version.split([',', '\n', '\0']).next().unwrap_or_default().replace('\t', " ");
             return Err(Error::WrongLauncher { variable, started, library });

@@ -1,9 +1,10 @@
 //! Communicators made from a communicator.
 
-use super::{Channel, Comm, call};
+use super::Comm;
 use crate::{
     error::{Brief, Error, Result},
     geometry::{Group, list},
+    runtime::{Channel, call},
 };
 use bytemuck::{bytes_of, cast_slice_mut};
 use std::borrow::Borrow;

@@ -2,11 +2,15 @@
 //!
 //! Each agrees twice: on the call, and, once the sizes are known, that every rank found the memory.
 
-use super::{Call, Comm, Element, call, flat, on_root};
+use super::{Comm, flat, on_root};
 use crate::{
     elements::Elements,
     error::{Result, check_count},
-    sys::{Requests, Tag, zeroed_vec},
+    runtime::{Call, Element, call},
+    sys::{
+        memory::zeroed_vec,
+        mpi::{Requests, Tag},
+    },
 };
 use bytemuck::{Pod, bytes_of, bytes_of_mut, cast_slice, cast_slice_mut};
 use ndarray::{Array, Dimension};

@@ -2,9 +2,10 @@
 
 use super::ProcessMesh;
 use crate::{
-    comm::{Channel, Comm, call},
+    comm::Comm,
     error::{Brief, Error, Result},
     geometry::{MeshDim, RankGrid, digest},
+    runtime::{Channel, call},
 };
 use mpi::topology::CartesianCommunicator;
 use std::{cell::RefCell, collections::HashMap};

@@ -2,11 +2,12 @@
 
 use super::{Family, ProcessMesh};
 use crate::{
-    comm::{Comm, call},
+    comm::Comm,
     elements::Elements,
     error::{Error, Result},
     geometry::{RankGrid, balanced_shape, list, shape_for_array, volume},
     nodes::Nodes,
+    runtime::call,
 };
 use std::{borrow::Borrow, rc::Rc};
 

@@ -5,9 +5,10 @@ mod construct;
 mod derive;
 
 use crate::{
-    comm::{Channel, Comm},
+    comm::Comm,
     error::Result,
     geometry::{MeshDim, RankGrid, Shift},
+    runtime::Channel,
 };
 use communicators::Family;
 use std::{

@@ -2,10 +2,14 @@
 
 use super::Nodes;
 use crate::{
-    comm::{Call, Element, FlatMut, call, flat, on_root},
+    comm::{FlatMut, flat, on_root},
     elements::{Elements, ElementsMut},
     error::Result,
-    sys::{Reduce, Reduction, zeroed_vec},
+    runtime::{Call, Element, call},
+    sys::{
+        memory::zeroed_vec,
+        mpi::{Reduce, Reduction},
+    },
 };
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use ndarray::Dimension;

@@ -6,9 +6,10 @@ mod table;
 pub use table::SharedTable;
 
 use crate::{
-    comm::{Comm, call},
+    comm::Comm,
     error::{Brief, Result},
-    sys::runtime,
+    runtime::call,
+    sys::mpi::environment,
 };
 use std::{fmt, rc::Rc};
 
@@ -57,7 +58,7 @@ impl Nodes {
     /// Groups the ranks by `MPI_Get_processor_name`. Collective over `comm`.
     #[doc(alias = "MPI_Get_processor_name")]
     pub fn new(comm: &Comm) -> Result<Self> {
-        Self::by_bytes(comm, &runtime::processor_name()?)
+        Self::by_bytes(comm, &environment::processor_name()?)
     }
 
     /// Groups the ranks by the name that each passes: a rack, a socket, or a host in a test.

@@ -2,9 +2,10 @@
 
 use super::Nodes;
 use crate::{
-    comm::{Comm, Element, call},
+    comm::Comm,
     error::{Error, Result},
-    sys::Storage,
+    runtime::{Element, call},
+    sys::mpi::Storage,
 };
 use bytemuck::Pod;
 use ndarray::{ArrayView, ArrayViewMut, Dimension};

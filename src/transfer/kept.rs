@@ -1,7 +1,7 @@
 //! Programs kept for the next call like theirs.
 
 use super::{Program, Side};
-use crate::comm::Call;
+use crate::runtime::Call;
 use std::{cell::RefCell, collections::VecDeque, rc::Rc};
 
 /// The programs of a layout's latest distinct calls, by the call's digest. Planning is local, so

@@ -8,9 +8,12 @@ use super::{
     stream::{Batch, Cursor, Cutting, Stream},
 };
 use crate::{
-    comm::{Context, Link},
     geometry::{Route, Slabs},
-    sys::{Cells, Datatype, Direction, Lane, Span, runtime},
+    runtime::{Context, Link},
+    sys::{
+        memory::{Cells, Span},
+        mpi::{Datatype, Direction, Lane, environment},
+    },
 };
 
 const CUTTING: Cutting = Cutting { parcel_bytes: Lane::BYTES / 3, alone_bytes: 2 << 10 };
@@ -65,7 +68,7 @@ impl Messages {
     ) -> Self {
         let cutting = Cutting { parcel_bytes: CUTTING.parcel_bytes.min(sides.chunk), ..CUTTING };
         // In an exchange both ways, only Open MPI's datatypes measure faster than packing.
-        let with_datatypes = sends.is_empty() || receives.is_empty() || runtime::is_open_mpi();
+        let with_datatypes = sends.is_empty() || receives.is_empty() || environment::is_open_mpi();
         let connect = |link: &Link, stream: Stream| {
             let ways = stream.batches.iter().map(|batch| {
                 Way::choose(batch, cutting.parcel_bytes, with_datatypes).unwrap_or(Way::Packed)

@@ -12,10 +12,14 @@ pub use kept::Programs;
 pub use side::Side;
 
 use crate::{
-    comm::{Call, Channel, Comm, Context, Link, PartnerCheck, Vote},
+    comm::Comm,
     error::Result,
     geometry::{Piece, Plan, Route},
-    sys::{Frame, Span, runtime::abort_on_unwind},
+    runtime::{Call, Channel, Context, Link, PartnerCheck, Vote},
+    sys::{
+        memory::{Frame, Span},
+        mpi::environment::abort_on_unwind,
+    },
 };
 use messages::{Flight, Messages};
 use on_node::OnNode;

@@ -8,9 +8,13 @@ use super::{
     stream::{Cursor, Stream},
 };
 use crate::{
-    comm::{Context, Link},
     geometry::{Piece, Route, padded},
-    sys::{Frame, Mailbox, Span, Window},
+    runtime::{Context, Link},
+    sys::{
+        memory::{Frame, Span},
+        mpi::Window,
+        shm::Mailbox,
+    },
 };
 use std::{cell::Cell, rc::Rc};
 

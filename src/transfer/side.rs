@@ -3,7 +3,11 @@
 use super::stream::{Cutting, Stream};
 use crate::{
     geometry::{Offsets, Piece, padded},
-    sys::{Cells, Frame, Mailbox, RawView, Window},
+    sys::{
+        memory::{Cells, Frame, RawView},
+        mpi::Window,
+        shm::Mailbox,
+    },
 };
 use std::rc::Rc;
 

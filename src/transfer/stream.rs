@@ -3,7 +3,7 @@
 //! Small pieces share a parcel and large ones are cut into slabs. The cuts depend on shapes alone,
 //! so the sender and the receiver make the same ones.
 
-use crate::sys::{Cells, End, Span, StridedCopy};
+use crate::sys::memory::{Cells, End, Span, StridedCopy};
 
 #[derive(Clone, Copy)]
 pub struct Cutting {

@@ -4,7 +4,7 @@
 //! ranks uses an idle window of a fitting size again, and frees those of other sizes.
 
 use super::{Call, Channel, Context};
-use crate::sys::{SharedBlock, Window, runtime};
+use crate::sys::mpi::{SharedBlock, Window, environment};
 use std::rc::Rc;
 
 /// One bit for each in a vote. Each also takes one of MPICH's few communicator ids.
@@ -19,7 +19,7 @@ impl Context {
 
 fn free(window: Rc<Window>) {
     let Some(window) = Rc::into_inner(window) else {
-        runtime::abort(
+        environment::abort(
             "MPI is being finalized while a shared array or table is alive; drop it first",
         );
     };

@@ -2,10 +2,10 @@
 
 use super::{
     Call, Channel, Link,
-    channel::{are_unanimous, or, token, words_of},
     context::Ticket,
+    team::{are_unanimous, or, token, words_of},
 };
-use crate::sys::Token;
+use crate::sys::shm::Token;
 use smallvec::SmallVec;
 
 /// Not everyone can be told of a difference, so one ends the job.

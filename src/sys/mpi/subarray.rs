@@ -1,8 +1,10 @@
 //! The public subarray datatype, and its buffers for rsmpi.
 
-use super::{Datatype, int, runtime};
-use crate::error::{Error, Result, check_count, check_limit, check_range, check_shape};
-use crate::geometry::{ravel, volume};
+use super::{Datatype, environment, int};
+use crate::{
+    error::{Error, Result, check_count, check_limit, check_range, check_shape},
+    geometry::{ravel, volume},
+};
 use bytemuck::Pod;
 use mpi::{Count, datatype::DatatypeRef, topology::SimpleCommunicator, traits::*};
 use ndarray::{ArrayRef, Dimension, IntoDimension};
@@ -69,7 +71,7 @@ impl<T: Equivalence + Pod, D: Dimension> Subarray<T, D> {
         whole: impl IntoDimension<Dim = D>,
         block: impl IntoDimension<Dim = D>,
     ) -> Result<Self> {
-        runtime::check_usable()?;
+        environment::check_usable()?;
         let (whole, block) = (whole.into_dimension(), block.into_dimension());
         check_block(&whole, &block, &D::zeros(whole.ndim()))?;
         whole
@@ -140,7 +142,7 @@ impl<T: Equivalence + Pod, D: Dimension> Subarray<T, D> {
         array: SubarrayBuffer<'a, B>,
         starts: &[D],
     ) -> Result<SubarrayTiles<'a, B>> {
-        runtime::check_usable()?;
+        environment::check_usable()?;
         let displacement = |start| {
             let offset = self.offset(start)?;
             check_limit("a tile's offset, in elements,", offset, Count::MAX as usize)

@@ -4,7 +4,11 @@
 //! read after an acquire load of it; space is given back the same way. So the protocol holds under
 //! weak memory order too.
 
-use super::{Frame, Span, Storage, Window, ring::Ring};
+use super::ring::Ring;
+use crate::sys::{
+    memory::{Frame, Span},
+    mpi::{Storage, Window},
+};
 use std::{
     cell::{Cell, RefCell},
     rc::Rc,

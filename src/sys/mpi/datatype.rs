@@ -1,6 +1,7 @@
 //! Owned, committed MPI datatypes.
 
-use super::{Cells, PROCMESH_ORDER_C, byte, check, int};
+use super::{PROCMESH_ORDER_C, byte, check, int};
+use crate::sys::memory::Cells;
 use mpi::{environment, ffi};
 use std::{ffi::c_int, marker::PhantomData};
 

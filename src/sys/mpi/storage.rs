@@ -1,7 +1,10 @@
 //! The memory of an array: ordinary, or in a shared window.
 
-use super::{SharedBlock, Window, zeroed_vec};
-use crate::error::{Error, Result};
+use super::{SharedBlock, Window};
+use crate::{
+    error::{Error, Result},
+    sys::memory::zeroed_vec,
+};
 use bytemuck::Pod;
 use std::rc::Rc;
 

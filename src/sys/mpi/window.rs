@@ -2,8 +2,9 @@
 
 use super::{
     Communicator, Max, Min, PROCMESH_MODE_NOCHECK, PROCMESH_WIN_MODEL, PROCMESH_WIN_UNIFIED,
-    Reduce, Sum, check, int, memory, requests::Request, runtime,
+    Reduce, Sum, check, environment, int, requests::Request,
 };
+use crate::sys::memory::allocation;
 use mpi::ffi;
 use std::{
     cell::Cell,
@@ -27,11 +28,11 @@ thread_local! {
 pub struct Window {
     handle: ffi::MPI_Win,
     /// No two windows that a rank has a part in ever have the same id.
-    pub(super) id: u64,
+    pub(in crate::sys) id: u64,
     /// World ranks, sorted.
     members: Vec<usize>,
-    pub(super) segments: Vec<*mut [u8]>,
-    pub(super) me: usize,
+    pub(in crate::sys) segments: Vec<*mut [u8]>,
+    pub(in crate::sys) me: usize,
     capacity: usize,
 }
 
@@ -58,7 +59,7 @@ impl Window {
         comm.reduce(None, &mut total, Sum, Reduce::All);
         // Open MPI wants 5% to spare, and refuses on one rank alone otherwise.
         let needed = total[0] as u128 * 17 / 16 + RESERVE_PER_RANK * node_ranks as u128;
-        if !all_say(needed <= memory::free_shared_memory()) {
+        if !all_say(needed <= allocation::free_shared_memory()) {
             return None;
         }
         let mut id = [LAST_ID.get() + 1];
@@ -70,7 +71,7 @@ impl Window {
         while !all_are_back.is_done() {
             // MPI can refuse on one rank and leave the others inside the call.
             if handle.is_none() && start.elapsed() > Duration::from_secs(3) {
-                runtime::abort(
+                environment::abort(
                     "MPI could not make a shared window; set PROCMESH_TRANSPORT=messages",
                 );
             }
@@ -90,7 +91,7 @@ impl Window {
         };
         window.segments = (0..comm.size).map(|rank| window.query(rank)).collect();
         // SAFETY: the segment is ours, and no peer knows yet that the window is ready.
-        let is_backed = memory::reserve_pages(unsafe {
+        let is_backed = allocation::reserve_pages(unsafe {
             std::slice::from_raw_parts_mut(window.segments[window.me].cast(), bytes)
         });
         if all_say(is_backed && window.is_unified()) {
@@ -133,7 +134,7 @@ impl Window {
     }
 
     /// Makes each rank's earlier stores visible to all, given a `barrier` among them.
-    pub(super) fn synchronize(&self, barrier: impl FnOnce()) {
+    pub(in crate::sys) fn synchronize(&self, barrier: impl FnOnce()) {
         // SAFETY: the window is in a passive epoch.
         let sync = || check(unsafe { ffi::MPI_Win_sync(self.handle) });
         sync();
@@ -150,7 +151,7 @@ impl Window {
         self.index_of(world_rank).is_some()
     }
 
-    pub(super) fn index_of(&self, world_rank: usize) -> Option<usize> {
+    pub(in crate::sys) fn index_of(&self, world_rank: usize) -> Option<usize> {
         self.members.binary_search(&world_rank).ok()
     }
 
@@ -192,7 +193,7 @@ fn create(comm: &Communicator, bytes: usize) -> Option<ffi::MPI_Win> {
 /// The start of one segment of a window. While it lives, the window is neither freed nor used for
 /// another block, on any rank.
 pub struct SharedBlock {
-    pub(super) window: Rc<Window>,
+    pub(in crate::sys) window: Rc<Window>,
     owner: usize,
     len: usize,
 }

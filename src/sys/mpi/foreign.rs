@@ -1,6 +1,6 @@
 //! Communicators that belong to someone else.
 
-use super::{check, int, runtime};
+use super::{check, environment, int};
 use crate::error::{Error, Result};
 use mpi::{ffi, raw::AsRaw, topology::SimpleCommunicator, traits::*};
 use std::marker::PhantomData;
@@ -34,7 +34,7 @@ impl ForeignComm {
     }
 
     pub(crate) fn borrow(comm: &impl AsRaw<Raw = ffi::MPI_Comm>) -> Result<Self> {
-        runtime::check_usable()?;
+        environment::check_usable()?;
         let (handle, mut is_inter) = (comm.as_raw(), 0);
         // SAFETY: reads a constant.
         if handle == unsafe { ffi::RSMPI_COMM_NULL } {

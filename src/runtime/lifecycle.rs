@@ -3,12 +3,12 @@
 use super::{Channel, Context, call, settings::Settings};
 use crate::{
     error::Result,
-    sys::{ForeignComm, runtime},
+    sys::mpi::{ForeignComm, environment},
 };
 
 impl Context {
     /// The context for a communicator with these world ranks. Collective over it.
-    pub(super) fn of(comm: &ForeignComm, world_ranks: &[usize]) -> Result<&'static Self> {
+    pub fn of(comm: &ForeignComm, world_ranks: &[usize]) -> Result<&'static Self> {
         // All members took part in any context that covers them, so all find the same one.
         let covers = |context: &&Self| {
             world_ranks.iter().all(|rank| context.wire.members.binary_search(rank).is_ok())
@@ -18,7 +18,7 @@ impl Context {
         }
         let settings = Settings::from_environment();
         let context = Self::new(comm, world_ranks, settings.as_ref().copied().unwrap_or_default());
-        runtime::at_finalize(finalize_all);
+        environment::at_finalize(finalize_all);
         context.everyone().agree(&call!("start"), settings).map(|_| context)
     }
 
@@ -28,11 +28,11 @@ impl Context {
 
     fn finalize(&'static self) {
         if self.open_exchanges.get() > 0 {
-            runtime::abort("MPI was finalized inside exchange_halo_while");
+            environment::abort("MPI was finalized inside exchange_halo_while");
         }
         let call = call!("end of program");
         if let Err(error) = self.everyone().agree(&call, Ok(())) {
-            runtime::abort(&format!(
+            environment::abort(&format!(
                 "ended without joining a collective call of other ranks: {error}"
             ));
         }

@@ -1,7 +1,8 @@
 //! Messages in flight to and from borrowed memory.
 
 use super::{
-    Communicator, byte, bytes_in, check, empty_status, int, procmesh_source, procmesh_tag, runtime,
+    Communicator, byte, bytes_in, check, empty_status, environment, int, procmesh_source,
+    procmesh_tag,
 };
 use mpi::ffi;
 use smallvec::SmallVec;
@@ -71,7 +72,7 @@ impl Request {
 impl Drop for Request {
     fn drop(&mut self) {
         if self.0.is_some() {
-            runtime::abort("panicked while messages were in flight");
+            environment::abort("panicked while messages were in flight");
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::{
     Cells, Span,
     kernel::{self, Axis, Plane},
-    span::Anchor,
+    view::Anchor,
 };
 use crate::geometry::{Region, Slabs, shape_of};
 use smallvec::SmallVec;
@@ -184,7 +184,7 @@ impl Loops {
 #[cfg(test)]
 mod tests {
     use super::{End, StridedCopy};
-    use crate::sys::{Cells, RawView};
+    use crate::sys::memory::{Cells, RawView};
     use ndarray::{Array3, s};
 
     /// Every kernel, with and without streaming, at odd addresses, between all kinds of strides.

@@ -1,9 +1,10 @@
 //! The library's own messages, on a communicator that no user can reach.
 
 use super::{
-    Communicator, Token, byte, int,
+    Communicator, byte, int,
     requests::{Request, Start},
 };
+use crate::sys::shm::Token;
 use mpi::traits::{Communicator as _, Group};
 use std::{cell::RefCell, collections::VecDeque, ffi::c_int, ptr::NonNull};
 

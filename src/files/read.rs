@@ -3,9 +3,12 @@
 use super::{NpyElement, NpyInfo, io_error, runs::Runs};
 use crate::{
     array::{Block, DistArray, ErasedLayout, Layout},
-    comm::{Channel, Element, call},
     error::{Result, check_shape},
-    sys::{MpiFile, RawView, zeroed_vec},
+    runtime::{Channel, Element, call},
+    sys::{
+        memory::{RawView, zeroed_vec},
+        mpi::MpiFile,
+    },
     transfer::Side,
 };
 use ndarray::{ArrayViewMut, Dimension};

@@ -9,8 +9,12 @@ use super::{Awaited, Call, settings::Settings};
 use crate::{
     error::Result,
     sys::{
-        Communicator, Expected, ForeignComm, Mailbox, Min, Outbound, Reduce, Tag, Token, Window,
-        Wire, online_cores, runtime,
+        memory::online_cores,
+        mpi::{
+            Communicator, Expected, ForeignComm, Min, Outbound, Reduce, Tag, Window, Wire,
+            environment,
+        },
+        shm::{Mailbox, Token},
     },
 };
 use bytemuck::{bytes_of, cast_slice, cast_slice_mut};
@@ -49,7 +53,7 @@ pub struct Context {
 
 /// What has passed between us and one other rank.
 #[derive(Default)]
-pub(super) struct Peer {
+pub struct Peer {
     pub tokens_sent: Cell<u64>,
     tokens_expected: Cell<u64>,
     pub messages_sent: Cell<u64>,
@@ -132,7 +136,7 @@ impl Context {
 
     #[inline]
     pub fn check_running(&self) -> Result<()> {
-        if self.is_finalized.get() { Err(runtime::FINALIZED) } else { Ok(()) }
+        if self.is_finalized.get() { Err(environment::FINALIZED) } else { Ok(()) }
     }
 
     pub fn link(&self, world_rank: usize) -> Link {
@@ -150,7 +154,7 @@ impl Context {
     }
 
     #[inline]
-    pub(super) fn peer(&self, world_rank: usize) -> &Peer {
+    pub fn peer(&self, world_rank: usize) -> &Peer {
         &self.peers[self.wire.rank_of(world_rank)]
     }
 
@@ -209,7 +213,7 @@ impl Context {
 }
 
 #[inline]
-pub(super) fn increment(counter: &Cell<u64>) -> u64 {
+pub fn increment(counter: &Cell<u64>) -> u64 {
     counter.set(counter.get() + 1);
     counter.get()
 }

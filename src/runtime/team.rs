@@ -12,7 +12,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     geometry::digest,
-    sys::Token,
+    sys::shm::Token,
 };
 use std::rc::Rc;
 

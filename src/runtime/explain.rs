@@ -3,7 +3,7 @@
 use super::{Awaited, Call, Channel};
 use crate::{
     error::{Error, Report},
-    sys::Tag,
+    sys::mpi::Tag,
 };
 use std::collections::BTreeMap;
 

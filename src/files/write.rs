@@ -3,9 +3,12 @@
 use super::{NpyElement, header::header_for, io_error, runs::Runs};
 use crate::{
     array::{Block, DistArray, ErasedLayout, Layout},
-    comm::call,
     error::Result,
-    sys::{MpiFile, RawView, zeroed_vec},
+    runtime::call,
+    sys::{
+        memory::{RawView, zeroed_vec},
+        mpi::MpiFile,
+    },
     transfer::Side,
 };
 use ndarray::{ArrayView, Dimension};

@@ -1,9 +1,12 @@
 //! A bounded queue of array messages in one direction, with room to pack them.
 
 use super::{
-    Cells, Datatype, Span, Tag, Wire, byte,
+    Datatype, Tag, Wire, byte,
     requests::{Request, Start},
-    ring::Ring,
+};
+use crate::sys::{
+    memory::{Cells, Span},
+    shm::ring::Ring,
 };
 use std::{cell::RefCell, marker::PhantomData, ptr::NonNull};
 

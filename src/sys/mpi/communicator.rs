@@ -1,8 +1,8 @@
 //! An owned MPI communicator.
 
-use super::{ForeignComm, int, runtime};
+use super::{ForeignComm, environment, int};
 use mpi::{
-    environment, ffi,
+    ffi,
     topology::{CartesianCommunicator, SimpleCommunicator},
     traits::{AsRaw, Communicator as _},
 };
@@ -50,7 +50,7 @@ impl Communicator {
     /// How many communicators this process holds, and how many it may: past its supply of ids, MPI
     /// would abort. Some are left for windows and for the user.
     pub fn supply() -> (usize, usize) {
-        (LIVE.get(), if runtime::is_open_mpi() { 60_000 } else { 1_500 })
+        (LIVE.get(), if environment::is_open_mpi() { 60_000 } else { 1_500 })
     }
 
     pub fn as_mpi(&self) -> &SimpleCommunicator {
@@ -65,7 +65,7 @@ impl Communicator {
 impl Drop for Communicator {
     fn drop(&mut self) {
         LIVE.set(LIVE.get() - 1);
-        if !environment::is_finalized() {
+        if !mpi::environment::is_finalized() {
             // SAFETY: this is the field's last use.
             unsafe { ManuallyDrop::drop(&mut self.mpi) };
         }

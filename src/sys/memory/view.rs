@@ -3,8 +3,10 @@
 //! Bounds are checked once, when [`Cells`] are made in a [`Frame`]. Using them then only takes
 //! proof that the memory has that very frame.
 
-use crate::elements::without_ghosts;
-use crate::geometry::{Dims, Offsets, row_major_strides, volume};
+use crate::{
+    elements::without_ghosts,
+    geometry::{Dims, Offsets, row_major_strides, volume},
+};
 use bytemuck::Pod;
 use ndarray::{ArrayRef, ArrayView, Dimension};
 use smallvec::SmallVec;
@@ -23,7 +25,7 @@ impl Frame {
         Rc::new(Self { strides: row_major_strides(&shape), shape, element })
     }
 
-    pub(super) fn row_major_bytes(&self) -> Option<usize> {
+    pub(in crate::sys) fn row_major_bytes(&self) -> Option<usize> {
         let mut axes = self.shape.iter().zip(&self.strides).rev();
         axes.try_fold(1usize, |cells, (&len, &stride)| {
             cells.checked_mul(len).filter(|_| stride as usize == cells)
@@ -115,7 +117,7 @@ impl<'a> Span<'a> {
     ///
     /// For `'a`, every cell of the frame may be read, and written if `writable`, with any bytes.
     #[inline]
-    pub(super) unsafe fn framed(first: *mut u8, frame: &'a Frame, writable: bool) -> Self {
+    pub(in crate::sys) unsafe fn framed(first: *mut u8, frame: &'a Frame, writable: bool) -> Self {
         Self { first, frame, packed_len: 0, writable, borrow: PhantomData }
     }
 
@@ -123,18 +125,18 @@ impl<'a> Span<'a> {
     ///
     /// For `'a`, `len` bytes may be read, and written if `writable`.
     #[inline]
-    pub(super) unsafe fn packed(first: *mut u8, len: usize, writable: bool) -> Self {
+    pub(in crate::sys) unsafe fn packed(first: *mut u8, len: usize, writable: bool) -> Self {
         Self { first, frame: ptr::null(), packed_len: len, writable, borrow: PhantomData }
     }
 
     /// The address of the first byte of `cells`, once they are shown to lie in this memory.
     #[inline]
-    pub(super) fn start_of(&self, cells: &Cells, to_write: bool) -> *mut u8 {
+    pub(in crate::sys) fn start_of(&self, cells: &Cells, to_write: bool) -> *mut u8 {
         self.resolve(&cells.anchor, to_write)
     }
 
     #[inline]
-    pub(super) fn resolve(&self, anchor: &Anchor, to_write: bool) -> *mut u8 {
+    pub(in crate::sys) fn resolve(&self, anchor: &Anchor, to_write: bool) -> *mut u8 {
         let is_inside = match &anchor.frame {
             Some(frame) => ptr::eq(&**frame, self.frame),
             None => anchor.packed_end <= self.packed_len,
@@ -146,7 +148,7 @@ impl<'a> Span<'a> {
 
 /// Where some cells start, and what their memory must be.
 #[derive(Clone, Debug)]
-pub(super) struct Anchor {
+pub(in crate::sys) struct Anchor {
     frame: Option<Rc<Frame>>,
     packed_end: usize,
     offset: isize,
@@ -155,10 +157,10 @@ pub(super) struct Anchor {
 /// A box of cells that is not empty. Its last axis runs over the bytes of one element.
 #[derive(Clone, Debug)]
 pub struct Cells {
-    pub(super) anchor: Anchor,
-    pub(super) shape: Dims,
+    pub(in crate::sys) anchor: Anchor,
+    pub(in crate::sys) shape: Dims,
     /// In bytes.
-    pub(super) strides: Offsets,
+    pub(in crate::sys) strides: Offsets,
 }
 
 impl Cells {
@@ -225,7 +227,7 @@ impl Cells {
     }
 
     /// Length and stride of each axis, once those that continue each other are merged.
-    pub(super) fn merged_axes(&self) -> SmallVec<[(usize, isize); 8]> {
+    pub(in crate::sys) fn merged_axes(&self) -> SmallVec<[(usize, isize); 8]> {
         let mut axes = SmallVec::<[(usize, isize); 8]>::new();
         for (&len, &stride) in self.shape.iter().zip(&self.strides).filter(|(len, _)| **len > 1) {
             match axes.last_mut() {

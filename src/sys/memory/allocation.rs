@@ -24,7 +24,7 @@ pub fn zeroed_vec<T: Pod>(len: usize) -> Result<Vec<T>> {
 }
 
 /// Backs shared memory with pages now, so that a full file system is an answer and not a SIGBUS.
-pub(super) fn reserve_pages(memory: &mut [u8]) -> bool {
+pub(in crate::sys) fn reserve_pages(memory: &mut [u8]) -> bool {
     #[cfg(target_os = "linux")]
     return advise(memory, libc::MADV_POPULATE_WRITE).err().is_none_or(|error| {
         // Kernels before 5.14 lack this advice. There the check of free space has to do.
@@ -51,7 +51,7 @@ fn advise(memory: &mut [u8], advice: libc::c_int) -> io::Result<()> {
 }
 
 /// Free bytes where MPI keeps its shared windows, or 0 if we cannot write there.
-pub(super) fn free_shared_memory() -> u128 {
+pub(in crate::sys) fn free_shared_memory() -> u128 {
     let (folder, mut facts) = (c"/dev/shm".as_ptr(), MaybeUninit::uninit());
     // SAFETY: the path is a C string, and `facts` is read only once `statvfs` has filled it.
     unsafe {

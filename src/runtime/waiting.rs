@@ -8,7 +8,7 @@
 use super::{Call, Context};
 use crate::{
     geometry::digest,
-    sys::{Tag, runtime},
+    sys::mpi::{Tag, environment},
 };
 use bytemuck::{bytes_of, pod_read_unaligned};
 use std::{
@@ -164,7 +164,7 @@ impl Context {
 
     /// Prints why, has every waiting rank say which call it is in, and ends the job.
     pub(super) fn stop(&self, reason: &str, culprit: Option<usize>) -> ! {
-        runtime::report(reason);
+        environment::report(reason);
         let (members, rank) = (&self.wire.members, self.wire.comm.rank);
         let steps = (0..).map(|power| 1 << power).take_while(|&step| step < members.len());
         for to in steps.map(|step| members[(rank + step) % members.len()]).chain(culprit) {
@@ -175,7 +175,7 @@ impl Context {
             self.wire.try_receive(None, Tag::Notice);
             thread::sleep(Duration::from_millis(1));
         }
-        runtime::end_job(Duration::ZERO)
+        environment::end_job(Duration::ZERO)
     }
 
     /// Receives the probes that are still on their way, which MPI requires before it ends.

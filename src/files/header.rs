@@ -2,8 +2,9 @@
 
 use super::io_error;
 use crate::{
-    comm::{Comm, call},
+    comm::Comm,
     error::{Error, Result},
+    runtime::call,
 };
 use bytemuck::Pod;
 use ndarray_npy::npy::header::{Header, Layout};

@@ -19,7 +19,7 @@ macro_rules! call {
         call!($name $(, $argument)*; [None; 2])
     };
     ($name:expr $(, $argument:ident)*; $arrays:expr) => {
-        $crate::comm::Call {
+        $crate::runtime::Call {
             name: $name,
             arguments: &[$((stringify!($argument), &$argument)),*],
             digest: $crate::geometry::digest(&($name, $(&$argument,)*)),

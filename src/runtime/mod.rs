@@ -1,0 +1,17 @@
+//! What stands behind every call: peers, agreement, waiting, and the end of a job.
+
+mod call;
+mod context;
+mod explain;
+mod lifecycle;
+mod partners;
+mod settings;
+mod team;
+mod waiting;
+mod windows;
+
+pub(crate) use call::{Call, Element, call};
+pub(crate) use context::{Context, Link, increment};
+pub(crate) use partners::PartnerCheck;
+pub(crate) use team::{Channel, Vote};
+pub(crate) use waiting::Awaited;

@@ -1,0 +1,6 @@
+//! The queues between the ranks of a node.
+
+mod queues;
+pub(super) mod ring;
+
+pub use queues::{Mailbox, Token};

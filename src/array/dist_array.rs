@@ -5,7 +5,7 @@ use crate::{
     elements::without_ghosts,
     error::{Error, Result, check_shape},
     geometry::{Dims, volume},
-    runtime::{Call, Channel, Element, call},
+    runtime::{Call, Element, Team, call},
     sys::mpi::Storage,
 };
 use bytemuck::Pod;
@@ -115,7 +115,7 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
     ) -> Result<Self> {
         let (of, element) = (&*layout.0, Element::of::<T>());
         let mut array = Self::allocate_in(
-            layout.mesh().channel(),
+            layout.mesh().team(),
             &call!("DistArray::scatter", root, element, of),
             layout,
             Ok(()),
@@ -129,40 +129,40 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
         check: Result<()>,
     ) -> Result<Self> {
         let (of, element) = (&*layout.0, Element::of::<T>());
-        Self::allocate_in(layout.mesh().channel(), &call!(name, element, of), layout, check)
+        Self::allocate_in(layout.mesh().team(), &call!(name, element, of), layout, check)
     }
 
-    /// Collective over `channel`, which holds the mesh's members, or is `None` if this rank has no
+    /// Collective over `team`, which holds the mesh's members, or is `None` if this rank has no
     /// part in the call.
     pub(super) fn allocate_in(
-        channel: Option<&Channel>,
+        team: Option<&Team>,
         call: &Call,
         layout: &Layout<D>,
         check: Result<()>,
     ) -> Result<Self> {
-        fn agree<T>(channel: Option<&Channel>, call: &Call, own_part: Result<T>) -> Result<T> {
-            match channel {
-                Some(channel) => channel.agree(call, own_part),
+        fn agree<T>(team: Option<&Team>, call: &Call, own_part: Result<T>) -> Result<T> {
+            match team {
+                Some(team) => team.agree(call, own_part),
                 None => own_part,
             }
         }
-        let (members, align) = (layout.mesh().channel(), align_of::<T>());
+        let (members, align) = (layout.mesh().team(), align_of::<T>());
         let bytes = check.and_then(|()| layout.0.check(Element::of::<T>())).and_then(|()| {
             let bytes = volume(&layout.0.padded_shape) as u128 * size_of::<T>() as u128;
             usize::try_from(bytes).map_err(|_| Error::OutOfMemory { bytes })
         });
         let storage = if layout.0.is_shared {
-            let bytes = agree(channel, call, bytes)?;
+            let bytes = agree(team, call, bytes)?;
             let block = members.and_then(|members| members.shared_block(call, bytes, align));
             Storage::new(block, bytes, align)
         } else {
             bytes.and_then(|bytes| Storage::private(bytes, align))
         };
-        let storage = agree(channel, call, storage)?;
+        let storage = agree(team, call, storage)?;
         Ok(Self {
             layout: layout.clone(),
             storage,
-            number: members.map_or(0, Channel::number_array),
+            number: members.map_or(0, Team::number_array),
             element: PhantomData,
         })
     }

@@ -7,7 +7,7 @@ use crate::{
     mesh::ProcessMesh,
     runtime::Element,
     sys::{memory::RawView, mpi::Window},
-    transfer::{Programs, Side},
+    transfer::{Endpoint, PlanCache},
 };
 use bytemuck::Pod;
 use ndarray::{ArrayRef, Dimension};
@@ -34,7 +34,7 @@ pub struct ErasedLayout {
     pub(super) widths: Dims,
     is_valid: bool,
     digest: u64,
-    pub(super) programs: Programs,
+    pub(super) programs: PlanCache,
 }
 
 impl ErasedLayout {
@@ -58,7 +58,7 @@ impl ErasedLayout {
         Self {
             digest: digest(&(mesh.parent_digest(), &distribution, &halo, is_shared)),
             padded_shape: padded(&local_shape, &widths),
-            programs: Programs::default(),
+            programs: PlanCache::default(),
             mesh,
             distribution,
             halo,
@@ -86,10 +86,10 @@ impl ErasedLayout {
 
     /// Our block, with or without its ghosts, as a side of a transfer.
     #[inline]
-    pub fn side<'a>(&'a self, block: &Block<'a>) -> Result<Side<'a>> {
+    pub fn endpoint<'a>(&'a self, block: &Block<'a>) -> Result<Endpoint<'a>> {
         self.check(block.element)?;
         let origin = self.margins(block.view.shape())?;
-        Ok(Side { view: block.view, origin, window: block.window })
+        Ok(Endpoint { view: block.view, origin, window: block.window })
     }
 
     /// The ghosts around an array of this shape, which must be our block's with or without them.

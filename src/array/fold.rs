@@ -86,7 +86,7 @@ impl<D: Dimension> Layout<D> {
         block: ArrayView<'a, T, D>,
     ) -> Result<(Comm, Option<ArrayView<'a, T, D>>)> {
         let margins = self.0.check(Element::of::<T>()).and_then(|()| self.0.margins(block.shape()));
-        let margins = self.mesh().member_channel()?.agree(call, margins)?;
+        let margins = self.mesh().member_team()?.agree(call, margins)?;
         Ok((
             self.mesh().comm()?,
             self.counts(self.mesh().process_id()).then(|| without_ghosts(block, margins)),

@@ -59,9 +59,8 @@ impl<D: Dimension> Layout<D> {
         let (ours, splits): (D, Vec<Split>) =
             (block_shape.into_dimension(), splits.into_iter().map(Into::into).collect());
         let (axes, probe) = (ours.ndim(), distribute(mesh, D::zeros(ours.ndim()).slice(), &splits));
-        let probe = mesh
-            .member_channel()?
-            .agree(&call!("Layout::from_blocks", mesh, axes, splits), probe)?;
+        let probe =
+            mesh.member_team()?.agree(&call!("Layout::from_blocks", mesh, axes, splits), probe)?;
         let mut shapes = vec![0; axes * mesh.size()];
         mesh.comm()?.all_gather_into(ours.slice(), &mut shapes)?;
 

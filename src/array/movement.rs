@@ -5,9 +5,9 @@ use super::{Block, ErasedLayout};
 use crate::{
     error::{Error, Result, check_count, check_range, check_shape},
     geometry::{Dims, Distribution, Plan, Replica, doubling_plans, shape_of, volume},
-    runtime::{Call, Channel, Element, call},
+    runtime::{Call, Element, Team, call},
     sys::memory::RawView,
-    transfer::{Program, Side},
+    transfer::{CompiledPlan, Endpoint},
 };
 use std::ops::Range;
 
@@ -35,13 +35,13 @@ impl ErasedLayout {
             }
             None => call!("gather", root, element, layout; [layout.in_call(block.number), None]),
         };
-        let sides = self.side(&block).and_then(|from| {
+        let sides = self.endpoint(&block).and_then(|from| {
             let shape = region.map(|region| self.check_region(region)).transpose()?;
             let is_large = volume(&self.shape).saturating_mul(element.size) >= STAGED_GATHER_BYTES;
-            let from = Side { window: from.window.filter(|_| !is_large), ..from };
+            let from = Endpoint { window: from.window.filter(|_| !is_large), ..from };
             Ok((from, self.on_root(whole?, shape.as_ref().unwrap_or(&self.shape), root, &block)?))
         });
-        self.transfer(self.mesh.channel(), &call, sides, |from, to| {
+        self.transfer(self.mesh.team(), &call, sides, |from, to| {
             let want = Distribution::on_one(root, &self.shape).clipped(ranges);
             vec![self.program(&self.distribution, &want, Replica::First, from, to)]
         })
@@ -57,9 +57,9 @@ impl ErasedLayout {
         let layout = self;
         let call = call!("scatter", root, element, layout; [None, block.as_ref().ok().and_then(|block| layout.in_call(block.number))]);
         let sides = block.and_then(|block| {
-            Ok((self.on_root(whole, &self.shape, root, &block)?, self.side(&block)?))
+            Ok((self.on_root(whole, &self.shape, root, &block)?, self.endpoint(&block)?))
         });
-        self.transfer(self.mesh.channel(), &call, sides, |from, to| {
+        self.transfer(self.mesh.team(), &call, sides, |from, to| {
             vec![self.program(
                 &Distribution::on_one(root, &self.shape),
                 &self.distribution,
@@ -71,14 +71,14 @@ impl ErasedLayout {
     }
 
     pub(super) fn all_gather(&self, block: Block, whole: Result<RawView>) -> Result<()> {
-        let (layout, element, channel) = (self, block.element, self.mesh.member_channel()?);
+        let (layout, element, team) = (self, block.element, self.mesh.member_team()?);
         let call = call!("all_gather", element, layout; [layout.in_call(block.number), None]);
         let sides = whole.and_then(|whole| {
             check_shape("the array to gather into", &self.shape, whole.shape())?;
-            Ok((self.side(&block)?, Side::plain(whole)))
+            Ok((self.endpoint(&block)?, Endpoint::plain(whole)))
         });
-        self.transfer(Some(channel), &call, sides, |from, to| {
-            if channel.is_in_mailbox() || self.mesh.size() <= 3 {
+        self.transfer(Some(team), &call, sides, |from, to| {
+            if team.is_in_mailbox() || self.mesh.size() <= 3 {
                 let everywhere = Distribution::replicated((*self.mesh).clone(), &self.shape);
                 return vec![self.program(
                     &self.distribution,
@@ -94,12 +94,14 @@ impl ErasedLayout {
                 &self.distribution,
                 Replica::First,
                 from,
-                &Side { origin: &start, ..*to },
+                &Endpoint { origin: &start, ..*to },
             );
             let doubling = doubling_plans(&self.distribution, self.mesh.process_id());
             [own_block]
                 .into_iter()
-                .chain(doubling.iter().map(|plan| Program::new(plan, self.mesh.parent(), to, to)))
+                .chain(
+                    doubling.iter().map(|plan| CompiledPlan::new(plan, self.mesh.parent(), to, to)),
+                )
                 .collect()
         })
     }
@@ -116,9 +118,10 @@ impl ErasedLayout {
             new_block.as_ref().ok().and_then(|block| to.in_call(block.number)),
         ];
         let call = call!("redistribute", element, from, to; arrays);
-        let sides =
-            self.check_target(to).and_then(|()| Ok((self.side(&block)?, to.side(&new_block?)?)));
-        self.transfer(self.channel_with(to).as_ref(), &call, sides, |source, target| {
+        let sides = self
+            .check_target(to)
+            .and_then(|()| Ok((self.endpoint(&block)?, to.endpoint(&new_block?)?)));
+        self.transfer(self.team_with(to).as_ref(), &call, sides, |source, target| {
             vec![self.program(&self.distribution, &to.distribution, Replica::Own, source, target)]
         })
     }
@@ -134,33 +137,36 @@ impl ErasedLayout {
         let side = self.check(element).and_then(|()| {
             check_shape("the block with its ghosts", &self.padded_shape, block.view.shape())
         });
-        let side =
-            side.map(|()| Side { view: block.view, origin: &self.widths, window: block.window });
-        let Some(channel) = self.mesh.channel() else {
+        let side = side.map(|()| Endpoint {
+            view: block.view,
+            origin: &self.widths,
+            window: block.window,
+        });
+        let Some(team) = self.mesh.team() else {
             return side.map(|_| meanwhile.into_iter().for_each(|work| work()));
         };
-        let side = channel.agree_once(&call, side)?;
+        let side = team.agree_once(&call, side)?;
         let program = self.programs.get(&call, &side, &side, || {
             let plan = Plan::halo(&self.distribution, &self.halo, self.mesh.process_id());
-            vec![Program::new(&plan, self.mesh.parent(), &side, &side)]
+            vec![CompiledPlan::new(&plan, self.mesh.parent(), &side, &side)]
         });
-        program[0].run_with_partners(channel, &call, &side, meanwhile);
+        program[0].run_with_partners(team, &call, &side, meanwhile);
         Ok(())
     }
 
     /// Runs the programs that `make` gives, or gave before. All but the first work within the
-    /// destination. A rank without a channel has no part in the call.
+    /// destination. A rank without a team has no part in the call.
     #[inline]
     fn transfer(
         &self,
-        channel: Option<&Channel>,
+        team: Option<&Team>,
         call: &Call,
-        sides: Result<(Side, Side)>,
-        make: impl FnOnce(&Side, &Side) -> Vec<Program>,
+        sides: Result<(Endpoint, Endpoint)>,
+        make: impl FnOnce(&Endpoint, &Endpoint) -> Vec<CompiledPlan>,
     ) -> Result<()> {
-        let Some(channel) = channel else { return sides.map(drop) };
-        let (from, to) = sides.map_err(|error| channel.refuse(call, error))?;
-        let vote = channel.propose(call)?;
+        let Some(team) = team else { return sides.map(drop) };
+        let (from, to) = sides.map_err(|error| team.refuse(call, error))?;
+        let vote = team.propose(call)?;
         let steps = self.programs.get(call, &from, &to, || make(&from, &to));
         steps[0].run(call, Some(vote), &from, &to)?;
         steps[1..].iter().try_for_each(|step| step.run(call, None, &to, &to))
@@ -172,8 +178,8 @@ impl ErasedLayout {
         call: &Call,
         have: &Distribution,
         want: &Distribution,
-        from: &Side,
-        to: &Side,
+        from: &Endpoint,
+        to: &Endpoint,
     ) -> Result<()> {
         self.program(have, want, Replica::First, from, to).run(call, None, from, to)
     }
@@ -183,10 +189,10 @@ impl ErasedLayout {
         have: &Distribution,
         want: &Distribution,
         replica: Replica,
-        from: &Side,
-        to: &Side,
-    ) -> Program {
-        Program::new(
+        from: &Endpoint,
+        to: &Endpoint,
+    ) -> CompiledPlan {
+        CompiledPlan::new(
             &Plan::between(have, want, replica, self.mesh.process_id()),
             self.mesh.parent(),
             from,
@@ -201,13 +207,13 @@ impl ErasedLayout {
         shape: &[usize],
         root: usize,
         block: &Block,
-    ) -> Result<Side<'a>> {
+    ) -> Result<Endpoint<'a>> {
         self.check_root(root)?;
         if root != self.mesh.process_id() {
-            return Ok(Side::plain(RawView::nothing(block.element.size)));
+            return Ok(Endpoint::plain(RawView::nothing(block.element.size)));
         }
         let whole = whole.ok_or(Error::MissingOnRoot { root })?;
-        check_shape("the root's array", shape, whole.shape()).map(|()| Side::plain(whole))
+        check_shape("the root's array", shape, whole.shape()).map(|()| Endpoint::plain(whole))
     }
 
     #[inline]
@@ -244,8 +250,8 @@ impl ErasedLayout {
 
     /// Where a redistribution to `to` is agreed, or refused.
     #[inline]
-    pub(super) fn channel_with(&self, to: &Self) -> Option<Channel> {
+    pub(super) fn team_with(&self, to: &Self) -> Option<Team> {
         let same_ids = self.mesh.parent_digest() == to.mesh.parent_digest();
-        self.mesh.channel_with(if same_ids { &to.mesh } else { &self.mesh })
+        self.mesh.team_with(if same_ids { &to.mesh } else { &self.mesh })
     }
 }

@@ -98,12 +98,8 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
     pub fn redistribute(&self, layout: &Layout<D>) -> Result<Self> {
         let (from, to, element) = (&*self.layout().0, &*layout.0, Element::of::<T>());
         let call = call!("DistArray::redistribute", element, from, to; [from.in_call(self.number()), None]);
-        let mut moved = Self::allocate_in(
-            from.channel_with(to).as_ref(),
-            &call,
-            layout,
-            from.check_target(to),
-        )?;
+        let mut moved =
+            Self::allocate_in(from.team_with(to).as_ref(), &call, layout, from.check_target(to))?;
         self.redistribute_into(&mut moved).map(|()| moved)
     }
 

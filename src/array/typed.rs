@@ -10,7 +10,7 @@ use crate::{
         memory::{RawView, zeroed_vec},
         mpi::Window,
     },
-    transfer::Side,
+    transfer::Endpoint,
 };
 use bytemuck::Pod;
 use ndarray::{Array, ArrayView, ArrayViewMut, Dimension};
@@ -55,7 +55,7 @@ impl<D: Dimension> Layout<D> {
     }
 
     pub(super) fn all_gather_new<T: Pod>(&self, block: Block) -> Result<Array<T, D>> {
-        self.mesh().member_channel()?;
+        self.mesh().member_team()?;
         fill_new(zeros(self.shape()), |whole| {
             self.0.all_gather(block, whole.map(|whole| RawView::writing(whole)))
         })
@@ -72,20 +72,20 @@ impl<D: Dimension> Layout<D> {
             (&*self.0, block.element, root == self.mesh().process_id());
         let call = call!("gather_slabs", most_bytes, root, element, layout; [layout.in_call(block.number), None]);
         let slabs = Slabs::new(self.shape(), most_bytes / element.size.max(1));
-        let ready = layout.side(&block).and_then(|from| {
+        let ready = layout.endpoint(&block).and_then(|from| {
             layout.check_root(root)?;
             Ok((from, zeroed_vec::<T>(if is_root { volume(slabs.largest()) } else { 0 })?))
         });
-        let Some(channel) = self.mesh().channel() else { return ready.map(drop) };
-        let (from, mut buffer) = channel.agree(&call, ready)?;
+        let Some(team) = self.mesh().team() else { return ready.map(drop) };
+        let (from, mut buffer) = team.agree(&call, ready)?;
         for region in slabs.iter() {
             let shape = dimension::<D>(&shape_of(&region));
             let mut slab = ArrayViewMut::from_shape(shape, &mut buffer).ok().filter(|_| is_root);
             let to = slab.as_deref_mut().map_or(RawView::nothing(element.size), RawView::writing);
             let want = Distribution::on_one(root, self.shape()).clipped(&region);
-            layout.move_once(&call, &layout.distribution, &want, &from, &Side::plain(to))?;
+            layout.move_once(&call, &layout.distribution, &want, &from, &Endpoint::plain(to))?;
             let visited = slab.map_or(Ok(()), |slab| visit(&region, slab.view()));
-            channel.agree(&call, visited.map_err(Error::Closure))?;
+            team.agree(&call, visited.map_err(Error::Closure))?;
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use super::point_to_point::HeldMessages;
 use crate::{
     error::{Error, Result, check_limit, check_rank},
     geometry::Group,
-    runtime::{Call, Channel, Context, call},
+    runtime::{Call, Context, Team, call},
     sys::mpi::{Communicator, ForeignComm},
 };
 use mpi::{ffi::MPI_Comm, raw::AsRaw, topology::SimpleCommunicator};
@@ -37,7 +37,7 @@ pub struct Comm(Rc<Inner>);
 struct Inner {
     mpi: Communicator,
     group: Group,
-    channel: Channel,
+    team: Team,
     label: Label,
     held: HeldMessages,
 }
@@ -76,20 +76,20 @@ impl Comm {
         let comm = ForeignComm::borrow(comm)?;
         let world_ranks = comm.world_ranks()?;
         let context = Context::of(&comm, &world_ranks)?;
-        Channel::new(context, world_ranks.iter().copied())
-            .agree(&call!("from_mpi"), Self::check_supply(1))?;
+        Team::new(context, world_ranks.iter().copied())
+            .agree(&call!("from_mpi"), Self::check_room_for(1))?;
         Ok(Self::create(context, Group::new(world_ranks)))
     }
 
     /// Collective over the members of `group`, who have agreed to make it.
     pub(crate) fn create(context: &'static Context, group: Group) -> Self {
-        let channel = Channel::new(context, group.world_ranks().iter().copied());
-        let label = Label { number: channel.number_communicator(), size: group.size() };
-        let mpi = context.wire.communicator(group.world_ranks());
-        Self(Rc::new(Inner { mpi, group, channel, label, held: HeldMessages::default() }))
+        let team = Team::new(context, group.world_ranks().iter().copied());
+        let label = Label { number: team.number_communicator(), size: group.size() };
+        let mpi = context.network.communicator(group.world_ranks());
+        Self(Rc::new(Inner { mpi, group, team, label, held: HeldMessages::default() }))
     }
 
-    pub(crate) fn check_supply(more: usize) -> Result<()> {
+    pub(crate) fn check_room_for(more: usize) -> Result<()> {
         let (live, limit) = Communicator::supply();
         check_limit(
             "the number of live communicators, which meshes and nodes hold too,",
@@ -133,13 +133,13 @@ impl Comm {
     }
 
     #[inline]
-    pub(crate) fn channel(&self) -> &Channel {
-        &self.0.channel
+    pub(crate) fn team(&self) -> &Team {
+        &self.0.team
     }
 
     #[inline]
     pub(crate) fn context(&self) -> &'static Context {
-        self.0.channel.context()
+        self.0.team.context()
     }
 
     #[inline]
@@ -153,7 +153,7 @@ impl Comm {
 
     #[inline]
     pub(crate) fn agree<T>(&self, call: &Call, own_part: Result<T>) -> Result<T> {
-        self.0.channel.agree(call, own_part)
+        self.0.team.agree(call, own_part)
     }
 
     /// The value that the root must pass, and `None` on any other rank.

@@ -4,7 +4,7 @@ use super::Comm;
 use crate::{
     error::{Brief, Error, Result},
     geometry::{Group, list},
-    runtime::{Channel, call},
+    runtime::{Team, call},
 };
 use bytemuck::{bytes_of, cast_slice_mut};
 use std::borrow::Borrow;
@@ -21,7 +21,7 @@ impl Comm {
     #[doc(alias = "MPI_UNDEFINED")]
     pub fn split_optional(&self, color: Option<usize>, key: usize) -> Result<Option<Comm>> {
         let comm = self.label();
-        self.agree(&call!("split", comm), Self::check_supply(1))?;
+        self.agree(&call!("split", comm), Self::check_room_for(1))?;
         let mine = [usize::from(color.is_some()), color.unwrap_or(0), key];
         let mut all = vec![[0usize; 3]; self.size()];
         self.unchecked().gather(bytes_of(&mine), cast_slice_mut(&mut all), None);
@@ -91,10 +91,10 @@ impl Comm {
             return check.map(|()| None);
         }
         let world_ranks = Brief(&members);
-        let channel = Channel::new(self.context(), members.iter().copied());
-        channel.agree(
+        let team = Team::new(self.context(), members.iter().copied());
+        team.agree(
             &call!("new communicator", world_ranks),
-            check.and_then(|()| Self::check_supply(1)),
+            check.and_then(|()| Self::check_room_for(1)),
         )?;
         Ok(Some(Self::create(self.context(), Group::new(members))))
     }

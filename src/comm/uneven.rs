@@ -163,8 +163,8 @@ impl Comm {
         receives: impl IntoIterator<Item = (usize, &'b mut [u8])>,
     ) {
         let context = self.context();
-        let on_wire = |rank: usize| context.wire.rank_of(self.group().world_ranks()[rank]);
-        let mut requests = Requests::new(&context.wire.comm);
+        let on_wire = |rank: usize| context.network.rank_of(self.group().world_ranks()[rank]);
+        let mut requests = Requests::new(&context.network.comm);
         receives
             .into_iter()
             .for_each(|(rank, data)| requests.receive(data, on_wire(rank), Tag::Uneven.raw()));

@@ -4,12 +4,12 @@ use super::{NpyElement, NpyInfo, io_error, runs::Runs};
 use crate::{
     array::{Block, DistArray, ErasedLayout, Layout},
     error::{Result, check_shape},
-    runtime::{Channel, Element, call},
+    runtime::{Element, Team, call},
     sys::{
         memory::{RawView, zeroed_vec},
         mpi::MpiFile,
     },
-    transfer::Side,
+    transfer::Endpoint,
 };
 use ndarray::{ArrayViewMut, Dimension};
 use std::{fs::File, path::Path};
@@ -23,8 +23,8 @@ impl<T: NpyElement, D: Dimension> DistArray<T, D> {
         // The file goes first, so that a wrong one is named before memory is taken for it.
         let source = layout
             .mesh()
-            .channel()
-            .map(|channel| Source::open::<T>(channel, &layout.0, path, 0, Ok(())))
+            .team()
+            .map(|team| Source::open::<T>(team, &layout.0, path, 0, Ok(())))
             .transpose()?;
         let mut array = Self::allocate("read_npy", layout, Ok(()))?;
         source
@@ -54,14 +54,14 @@ impl<D: Dimension> Layout<D> {
 }
 
 fn read_into<T: NpyElement>(layout: &ErasedLayout, block: Block, path: &Path) -> Result<()> {
-    let fits = layout.side(&block).map(drop);
-    let Some(channel) = layout.mesh.channel() else { return fits };
-    Source::open::<T>(channel, layout, path, block.number, fits)?.read::<T>(layout, block)
+    let fits = layout.endpoint(&block).map(drop);
+    let Some(team) = layout.mesh.team() else { return fits };
+    Source::open::<T>(team, layout, path, block.number, fits)?.read::<T>(layout, block)
 }
 
 /// A file that all members have opened and found to be right.
 struct Source<'a> {
-    channel: &'a Channel,
+    team: &'a Team,
     path: &'a Path,
     file: File,
     info: NpyInfo,
@@ -69,7 +69,7 @@ struct Source<'a> {
 
 impl<'a> Source<'a> {
     fn open<T: NpyElement>(
-        channel: &'a Channel,
+        team: &'a Team,
         layout: &ErasedLayout,
         path: &'a Path,
         number: u64,
@@ -79,9 +79,9 @@ impl<'a> Source<'a> {
         let opened = check.and_then(|()| NpyInfo::open(path)).and_then(|(file, info)| {
             info.check_holds::<T>(path)?;
             check_shape(&format!("{path:?}"), &layout.shape, info.shape())?;
-            Ok(Self { channel, path, file, info })
+            Ok(Self { team, path, file, info })
         });
-        channel.agree(
+        team.agree(
             &call!("read_npy", path, element, layout; [None, layout.in_call(number)]),
             opened,
         )
@@ -96,9 +96,9 @@ impl<'a> Source<'a> {
                 .then(|| MpiFile::reopen(&self.file, false))
                 .transpose()
                 .map_err(io_error("open", path))?;
-            Ok((layout.side(&block)?, zeroed_vec::<T>(runs.buffer_len())?, file, runs))
+            Ok((layout.endpoint(&block)?, zeroed_vec::<T>(runs.buffer_len())?, file, runs))
         });
-        let (to, mut buffer, file, runs) = self.channel.agree(&call, ready)?;
+        let (to, mut buffer, file, runs) = self.team.agree(&call, ready)?;
         for round in runs.rounds() {
             let bytes: &mut [u8] = bytemuck::cast_slice_mut(runs.run(&round, &mut buffer));
             let read = file
@@ -110,9 +110,9 @@ impl<'a> Source<'a> {
                     .chunks_exact_mut(size_of::<T>() / if T::KIND == 'c' { 2 } else { 1 })
                     .for_each(<[u8]>::reverse);
             }
-            self.channel.agree(&call, read.map_err(io_error("read", path)))?;
+            self.team.agree(&call, read.map_err(io_error("read", path)))?;
             let run = runs.view(&round, &mut buffer);
-            let from = Side::plain(RawView::reading(&run));
+            let from = Endpoint::plain(RawView::reading(&run));
             layout.move_once(&call, &round.runs, &layout.distribution, &from, &to)?;
         }
         Ok(())

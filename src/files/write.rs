@@ -9,7 +9,7 @@ use crate::{
         memory::{RawView, zeroed_vec},
         mpi::MpiFile,
     },
-    transfer::Side,
+    transfer::Endpoint,
 };
 use ndarray::{ArrayView, Dimension};
 use std::{
@@ -48,14 +48,14 @@ fn write<T: NpyElement>(layout: &ErasedLayout, block: Block, path: &Path) -> Res
     let element = block.element;
     let call = call!("write_npy", path, element, layout; [layout.in_call(block.number), None]);
     let ready = Runs::new(layout, element.size, false)
-        .and_then(|runs| Ok((layout.side(&block)?, zeroed_vec::<T>(runs.buffer_len())?, runs)));
-    let Some(channel) = layout.mesh.channel() else { return ready.map(drop) };
-    let (from, mut buffer, runs) = channel.agree(&call, ready)?;
+        .and_then(|runs| Ok((layout.endpoint(&block)?, zeroed_vec::<T>(runs.buffer_len())?, runs)));
+    let Some(team) = layout.mesh.team() else { return ready.map(drop) };
+    let (from, mut buffer, runs) = team.agree(&call, ready)?;
     let (comm, header, failed) =
         (layout.mesh.comm()?, header_for::<T>(&layout.shape), io_error("write", path));
 
     let draft = (comm.rank() == 0).then(|| Draft::create(path, &header)).transpose();
-    let draft = channel.agree(&call, draft.map_err(&failed))?;
+    let draft = team.agree(&call, draft.map_err(&failed))?;
     let name = comm.broadcast_vec(
         draft.as_ref().map(|draft| draft.file.path().as_os_str().as_bytes().to_vec()),
         0,
@@ -64,28 +64,28 @@ fn write<T: NpyElement>(layout: &ErasedLayout, block: Block, path: &Path) -> Res
         .has_share()
         .then(|| File::options().write(true).open(OsStr::from_bytes(&name)))
         .transpose();
-    let opened = channel.agree(
+    let opened = team.agree(
         &call,
         opened.map_err(io_error("reach, on a file system that all ranks share,", path)),
     )?;
-    let file = channel.agree(
+    let file = team.agree(
         &call,
         opened.as_ref().map(|opened| MpiFile::reopen(opened, true)).transpose().map_err(&failed),
     )?;
 
     for round in runs.rounds() {
         let mut run = runs.view(&round, &mut buffer);
-        let to = Side::plain(RawView::writing(&mut run));
+        let to = Endpoint::plain(RawView::writing(&mut run));
         layout.move_once(&call, &layout.distribution, &round.runs, &from, &to)?;
         let bytes: &[u8] = bytemuck::cast_slice(runs.run(&round, &mut buffer));
         let written = file
             .as_ref()
             .filter(|_| !bytes.is_empty())
             .map_or(Ok(()), |file| file.write_at(header.len() as u64 + round.offset, bytes));
-        channel.agree(&call, written.map_err(&failed))?;
+        team.agree(&call, written.map_err(&failed))?;
     }
-    channel.agree(&call, file.map_or(Ok(()), |file| file.sync()).map_err(&failed))?;
-    channel.agree(&call, draft.map_or(Ok(()), Draft::publish).map_err(&failed))
+    team.agree(&call, file.map_or(Ok(()), |file| file.sync()).map_err(&failed))?;
+    team.agree(&call, draft.map_or(Ok(()), Draft::publish).map_err(&failed))
 }
 
 /// Deleted on drop, unless it is published.

@@ -25,7 +25,7 @@ pub fn doubling_plans(blocks: &Distribution, me: usize) -> Vec<Plan> {
                         shape: shape_of(&region),
                         from: corner(),
                         to: corner(),
-                        twin: None,
+                        opposite: None,
                     };
                     (volume(&piece.shape) > 0).then_some(piece)
                 });

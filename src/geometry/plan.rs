@@ -35,12 +35,12 @@ pub struct Piece {
     pub to: Offsets,
     /// A second box like the first, this far along the last axis at the sender and the receiver.
     /// Opposite faces of that axis share cache lines, so they are copied in one pass.
-    pub twin: Option<(isize, isize)>,
+    pub opposite: Option<(isize, isize)>,
 }
 
 impl Piece {
     pub fn cells(&self) -> usize {
-        volume(&self.shape) * if self.twin.is_some() { 2 } else { 1 }
+        volume(&self.shape) * if self.opposite.is_some() { 2 } else { 1 }
     }
 }
 
@@ -138,7 +138,7 @@ impl Planner<'_> {
             let block: Dims = axes().map(|overlap| overlap.their_block).collect();
             let (shape, from, to) =
                 axes().map(|overlap| (overlap.len, overlap.from, overlap.to)).collect();
-            let piece = Piece { shape, from, to, twin: None };
+            let piece = Piece { shape, from, to, opposite: None };
             for peer in replicas.clone().map(|replica| theirs.holder(&block, replica)) {
                 if role == Role::Receiver || self.replica_read_by(peer) == place.replica {
                     let route = || Route {
@@ -203,14 +203,14 @@ fn pair_up(mut pieces: Vec<Piece>) -> Vec<Piece> {
     let mut paired: Vec<Piece> = Vec::with_capacity(pieces.len());
     for piece in pieces {
         let last = piece.shape.len().saturating_sub(1);
-        let is_twin = |first: &&mut Piece| {
-            first.twin.is_none()
+        let is_opposite = |first: &&mut Piece| {
+            first.opposite.is_none()
                 && first.shape == piece.shape
                 && first.to[..last] == piece.to[..last]
         };
-        match paired.iter_mut().rev().take(2).find(is_twin) {
+        match paired.iter_mut().rev().take(2).find(is_opposite) {
             Some(first) => {
-                first.twin =
+                first.opposite =
                     Some((piece.from[last] - first.from[last], piece.to[last] - first.to[last]))
             }
             None => paired.push(piece),

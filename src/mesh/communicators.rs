@@ -1,11 +1,11 @@
-//! A mesh's communicators and channels, made once and kept.
+//! A mesh's communicators and teams, made once and kept.
 
 use super::ProcessMesh;
 use crate::{
     comm::Comm,
     error::{Brief, Error, Result},
     geometry::{MeshDim, RankGrid, digest},
-    runtime::{Channel, call},
+    runtime::{Team, call},
 };
 use mpi::topology::CartesianCommunicator;
 use std::{cell::RefCell, collections::HashMap};
@@ -21,7 +21,7 @@ pub(super) struct Family {
     lines: Vec<(String, Vec<usize>, Comm)>,
     by_ids: RefCell<HashMap<Vec<usize>, Comm>>,
     /// For the members of two meshes together, by their unique ids.
-    unions: RefCell<HashMap<(u64, u64), Channel>>,
+    unions: RefCell<HashMap<(u64, u64), Team>>,
 }
 
 impl Family {
@@ -66,12 +66,12 @@ impl ProcessMesh {
         if let Some(comm) = self.0.comm.get() {
             return Ok(comm.clone());
         }
-        let (channel, family, mesh) = (self.member_channel()?, &self.0.family, &**self);
+        let (team, family, mesh) = (self.member_team()?, &self.0.family, &**self);
         let comm = match family.find(mesh) {
             Some(comm) => comm,
             None => {
                 let (parent, ids) = (family.parent.label(), Brief(mesh.ids()));
-                channel.agree(&call!("ProcessMesh::comm", parent, ids), Comm::check_supply(1))?;
+                team.agree(&call!("ProcessMesh::comm", parent, ids), Comm::check_room_for(1))?;
                 let comm = family.parent.create_of(mesh.ids());
                 family.by_ids.borrow_mut().insert(mesh.process_ids(), comm.clone());
                 comm
@@ -99,7 +99,7 @@ impl ProcessMesh {
     /// It is rsmpi's handle and yours: drop it before MPI is finalized.
     pub fn to_cartesian(&self) -> Result<CartesianCommunicator> {
         let mesh = &**self;
-        self.member_channel()?.agree(&call!("to_cartesian", mesh), Comm::check_supply(1))?;
+        self.member_team()?.agree(&call!("to_cartesian", mesh), Comm::check_room_for(1))?;
         let periodic =
             (0..self.ndim()).map(|dim| self.is_periodic(dim)).collect::<Result<Vec<_>>>()?;
         // A fresh one, since ranks may hold equal meshes from different constructors.
@@ -113,22 +113,22 @@ impl ProcessMesh {
 
     /// Where the members agree, or `None` outside the mesh.
     #[inline]
-    pub(crate) fn channel(&self) -> Option<&Channel> {
-        self.is_member().then(|| self.0.channel.get_or_init(|| self.channel_of(self.ids())))
+    pub(crate) fn team(&self) -> Option<&Team> {
+        self.is_member().then(|| self.0.team.get_or_init(|| self.team_of(self.ids())))
     }
 
-    pub(crate) fn member_channel(&self) -> Result<&Channel> {
-        self.channel().ok_or_else(|| self.outsider(self.process_id()))
+    pub(crate) fn member_team(&self) -> Result<&Team> {
+        self.team().ok_or_else(|| self.outsider(self.process_id()))
     }
 
     /// Where the members of both meshes agree, or `None` outside both. The two have the same ids.
-    pub(crate) fn channel_with(&self, other: &Self) -> Option<Channel> {
+    pub(crate) fn team_with(&self, other: &Self) -> Option<Team> {
         if self.unique_id() == other.unique_id() {
-            return self.channel().cloned();
+            return self.team().cloned();
         }
         (self.is_member() || other.is_member()).then(|| {
             let mut unions = self.0.family.unions.borrow_mut();
-            let both = || self.channel_of(&[self.ids(), other.ids()].concat());
+            let both = || self.team_of(&[self.ids(), other.ids()].concat());
             unions.entry((self.unique_id(), other.unique_id())).or_insert_with(both).clone()
         })
     }
@@ -139,8 +139,8 @@ impl ProcessMesh {
         self.0.family.parent_digest
     }
 
-    fn channel_of(&self, ids: &[usize]) -> Channel {
-        Channel::new(
+    fn team_of(&self, ids: &[usize]) -> Team {
+        Team::new(
             self.parent().context(),
             ids.iter().map(|&id| self.parent().group().world_ranks()[id]),
         )

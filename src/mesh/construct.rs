@@ -94,7 +94,7 @@ impl ProcessMesh {
         let checked =
             grid.and_then(|grid| match grid.ids().iter().find(|&&id| id >= parent.size()) {
                 Some(&id) => Err(Error::IdOutOfRange { id, size: parent.size() }),
-                None => Comm::check_supply(1 + grid.ndim()).map(|()| grid),
+                None => Comm::check_room_for(1 + grid.ndim()).map(|()| grid),
             });
         let grid = parent.agree(&call!("ProcessMesh::new", comm, mesh), checked)?;
         Ok(Self::bind(grid.clone(), Rc::new(Family::new(parent, &grid)?)))

@@ -8,7 +8,7 @@ use crate::{
     comm::Comm,
     error::Result,
     geometry::{MeshDim, RankGrid, Shift},
-    runtime::Channel,
+    runtime::Team,
 };
 use communicators::Family;
 use std::{
@@ -44,7 +44,7 @@ struct Inner {
     grid: RankGrid,
     family: Rc<Family>,
     is_member: bool,
-    channel: OnceCell<Channel>,
+    team: OnceCell<Team>,
     comm: OnceCell<Comm>,
     comms_along: Vec<OnceCell<Comm>>,
 }
@@ -57,7 +57,7 @@ impl ProcessMesh {
             grid,
             family,
             is_member,
-            channel: OnceCell::new(),
+            team: OnceCell::new(),
             comm: OnceCell::new(),
             comms_along,
         }))

@@ -69,7 +69,7 @@ impl Nodes {
 
     fn by_bytes(parent: &Comm, name: &[u8]) -> Result<Self> {
         let comm = parent.label();
-        parent.agree(&call!("Nodes::new", comm), Comm::check_supply(3))?;
+        parent.agree(&call!("Nodes::new", comm), Comm::check_room_for(3))?;
         // Names are compared only within a hash, so no rank ever holds every rank's name.
         let same_hash = parent.split(crc32fast::hash(name) as usize, parent.rank())?;
         let names = same_hash.all_gather_uneven(name)?;
@@ -93,7 +93,7 @@ impl Nodes {
         let peers: Vec<usize> =
             ranks.iter().filter_map(|node| node.get(local_rank).copied()).collect();
         let (local, peers) = (parent.create_of(&ranks[node]), parent.create_of(&peers));
-        let label = Label { count: ranks.len(), number: parent.channel().number_communicator() };
+        let label = Label { count: ranks.len(), number: parent.team().number_communicator() };
         Ok(Self(Rc::new(Inner {
             parent: parent.clone(),
             local,

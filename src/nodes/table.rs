@@ -74,7 +74,7 @@ impl Nodes {
         let parent = self.parent();
         let (comm, element, axes) = (parent.label(), Element::of::<T>(), D::NDIM);
         let call = call!("Nodes::share", comm, root, element, axes);
-        let checks = element.check_sized().and_then(|()| Comm::check_supply(1));
+        let checks = element.check_sized().and_then(|()| Comm::check_room_for(1));
         let values = parent.agree(&call, checks.and_then(|()| parent.own_if_root(values, root)))?;
         let shape = parent.broadcast_shape(values.as_ref().map(ArrayView::raw_dim), root);
         let too_large =
@@ -83,13 +83,10 @@ impl Nodes {
 
         // The root fills its own node's copy, and the first rank that of any other.
         let (me, root_in_world) = (parent.context().me, parent.group().world_ranks()[root]);
-        let on_node = parent.channel().members_on_node();
+        let on_node = parent.team().members_on_node();
         let owner = if on_node.contains(&root_in_world) { root_in_world } else { on_node[0] };
-        let block = parent.channel().shared_block(
-            &call,
-            if me == owner { bytes } else { 0 },
-            align_of::<T>(),
-        );
+        let block =
+            parent.team().shared_block(&call, if me == owner { bytes } else { 0 }, align_of::<T>());
         let is_filler = block.is_none() || me == owner;
         let storage = Storage::new(block, bytes, align_of::<T>());
         let mut storage = parent.agree(&call, storage)?;
@@ -105,9 +102,9 @@ impl Nodes {
             fillers.unchecked().broadcast(storage.values_mut(), 0);
         }
         let storage = match storage {
-            Storage::Shared(block) => Storage::Shared(
-                block.publish(owner, bytes, || parent.channel().node_barrier(&call)),
-            ),
+            Storage::Shared(block) => {
+                Storage::Shared(block.publish(owner, bytes, || parent.team().node_barrier(&call)))
+            }
             private => private,
         };
         Ok(SharedTable { storage, shape, element: PhantomData })

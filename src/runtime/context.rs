@@ -1,4 +1,4 @@
-//! What all communicators over one set of processes share: a private wire, the node's mailbox, and
+//! What all communicators over one set of processes share: a private network, the node's mailbox, and
 //! an ordered stream of tokens between each pair of ranks.
 //!
 //! Every collective call begins with tokens and waits for its peers, so two ranks of a correct
@@ -11,10 +11,10 @@ use crate::{
     sys::{
         memory::online_cores,
         mpi::{
-            Communicator, Expected, ForeignComm, Min, Outbound, Reduce, Tag, Window, Wire,
+            Communicator, Expected, ForeignComm, Min, Network, Outbound, Reduce, Tag, Window,
             environment,
         },
-        shm::{Mailbox, Token},
+        shm::{Header, Queues},
     },
 };
 use bytemuck::{bytes_of, cast_slice, cast_slice_mut};
@@ -34,26 +34,26 @@ thread_local! {
 pub struct Context {
     /// Our world rank. Everything at this level speaks world ranks.
     pub me: usize,
-    pub wire: Wire,
+    pub network: Network,
     pub(super) settings: Settings,
     /// The ranks that can share memory with us, sorted.
     pub(super) node: Vec<usize>,
     /// Whether the node has more ranks than cores.
     pub(super) is_crowded: bool,
-    pub(super) mailbox: RefCell<Option<Mailbox>>,
-    peers: Vec<Peer>,
+    pub(super) mailbox: RefCell<Option<Queues>>,
+    peers: Vec<Counts>,
     pub(super) outbound: Outbound,
     pub(super) notices: Outbound,
     pub(super) open_exchanges: Cell<u32>,
     pub(super) ledgers: RefCell<HashMap<u64, Rc<Ledger>>>,
-    /// Each window for arrays and tables, with the id of its ranks' channel, oldest first.
+    /// Each window for arrays and tables, with the id of its ranks' team, oldest first.
     pub(super) windows: RefCell<Vec<(u64, Rc<Window>)>>,
     pub(super) is_finalized: Cell<bool>,
 }
 
 /// What has passed between us and one other rank.
 #[derive(Default)]
-pub struct Peer {
+pub struct Counts {
     pub tokens_sent: Cell<u64>,
     tokens_expected: Cell<u64>,
     pub messages_sent: Cell<u64>,
@@ -71,7 +71,7 @@ pub(super) struct Ledger {
 
 /// The way to one other rank.
 #[derive(Clone, Copy)]
-pub struct Link {
+pub struct Peer {
     pub world_rank: usize,
     /// Its number in the mailbox, if data goes that way.
     pub mail: Option<usize>,
@@ -79,7 +79,7 @@ pub struct Link {
 
 /// A claim on one token of a link.
 pub(super) struct Ticket {
-    pub link: Link,
+    pub link: Peer,
     sequence: u64,
     message: Option<Expected<'static>>,
 }
@@ -104,16 +104,16 @@ impl Context {
         let mut node = vec![0; shared.size];
         shared.gather(bytes_of(&me), cast_slice_mut(&mut node), None);
         let window = (settings.use_windows && node.len() > 1)
-            .then(|| Window::allocate(&shared, &node, Mailbox::bytes_for(node.len()), node.len()));
+            .then(|| Window::allocate(&shared, &node, Queues::bytes_for(node.len()), node.len()));
         let barrier = || mpi::traits::CommunicatorCollectives::barrier(shared.as_mpi());
         let context = Box::leak(Box::new(Self {
             me,
             settings,
             is_crowded: node.len() > online_cores(),
             node,
-            mailbox: RefCell::new(window.flatten().map(|window| Mailbox::new(window, barrier))),
-            peers: members.iter().map(|_| Peer::default()).collect(),
-            wire: Wire::new(private, members),
+            mailbox: RefCell::new(window.flatten().map(|window| Queues::new(window, barrier))),
+            peers: members.iter().map(|_| Counts::default()).collect(),
+            network: Network::new(private, members),
             outbound: Outbound::default(),
             notices: Outbound::default(),
             open_exchanges: Cell::new(0),
@@ -139,23 +139,23 @@ impl Context {
         if self.is_finalized.get() { Err(environment::FINALIZED) } else { Ok(()) }
     }
 
-    pub fn link(&self, world_rank: usize) -> Link {
+    pub fn link(&self, world_rank: usize) -> Peer {
         let mail =
             self.node.binary_search(&world_rank).ok().filter(|_| self.mailbox.borrow().is_some());
-        Link { world_rank, mail }
+        Peer { world_rank, mail }
     }
 
     /// Only for links that have a place in it.
     #[inline]
-    pub fn mailbox(&self) -> Ref<'_, Mailbox> {
+    pub fn mailbox(&self) -> Ref<'_, Queues> {
         Ref::map(self.mailbox.borrow(), |mailbox| {
             mailbox.as_ref().expect("a link goes through the mailbox")
         })
     }
 
     #[inline]
-    pub fn peer(&self, world_rank: usize) -> &Peer {
-        &self.peers[self.wire.rank_of(world_rank)]
+    pub fn peer(&self, world_rank: usize) -> &Counts {
+        &self.peers[self.network.rank_of(world_rank)]
     }
 
     /// The tag for array data to or from this rank, apart from that of any open exchange with it.
@@ -164,22 +164,24 @@ impl Context {
     }
 
     #[inline]
-    pub(super) fn send_token(&self, link: Link, token: &Token) {
+    pub(super) fn send_token(&self, link: Peer, token: &Header) {
         let sequence = increment(&self.peer(link.world_rank).tokens_sent);
         let token = &self.with_nesting(link, *token);
         match link.mail {
             Some(peer) => self.mailbox().put_token(peer, sequence, token),
-            None => self.outbound.send(&self.wire, link.world_rank, Tag::Token, cast_slice(token)),
+            None => {
+                self.outbound.send(&self.network, link.world_rank, Tag::Header, cast_slice(token))
+            }
         }
     }
 
     #[inline]
-    pub(super) fn expect_token(&'static self, link: Link) -> Ticket {
+    pub(super) fn expect_token(&'static self, link: Peer) -> Ticket {
         let sequence = increment(&self.peer(link.world_rank).tokens_expected);
         Ticket {
             link,
             sequence,
-            message: link.mail.is_none().then(|| self.wire.expect_token(link.world_rank)),
+            message: link.mail.is_none().then(|| self.network.expect_token(link.world_rank)),
         }
     }
 
@@ -188,8 +190,8 @@ impl Context {
         &self,
         call: &Call,
         Ticket { link, sequence, mut message }: Ticket,
-    ) -> Token {
-        let token = self.wait(call, Awaited::Token { from: link.world_rank, sequence }, || {
+    ) -> Header {
+        let token = self.wait(call, Awaited::Header { from: link.world_rank, sequence }, || {
             match &mut message {
                 Some(message) => message.poll(),
                 None => self.mailbox().token(link.mail?, sequence),
@@ -200,7 +202,7 @@ impl Context {
 
     /// Both ends apply this, and it cancels out unless only one of them is inside an exchange.
     #[inline]
-    fn with_nesting(&self, link: Link, mut token: Token) -> Token {
+    fn with_nesting(&self, link: Peer, mut token: Header) -> Header {
         token[0] ^= u64::from(self.peer(link.world_rank).open_exchanges.get());
         token
     }

@@ -1,6 +1,6 @@
 //! Turning a failed agreement into the same error on every rank.
 
-use super::{Awaited, Call, Channel};
+use super::{Awaited, Call, Team};
 use crate::{
     error::{Error, Report},
     sys::mpi::Tag,
@@ -14,17 +14,17 @@ const CALLS_DIFFER: &str = "calls differ";
 const ALL_FAILED_ALIKE: &str = "all failed alike";
 const SOME_FAILED: &str = "some failed";
 
-impl Channel {
+impl Team {
     /// Collects everyone's call and failure on the first member, whose verdict goes down a tree.
     #[cold]
     pub(super) fn explain(&self, call: &Call, own_error: Option<Error>) -> Error {
         let (context, members) = (self.context(), self.members());
         let send = |to: usize, texts: &[String]| {
             let texts: Vec<String> = texts.iter().map(|text| text.replace('\0', "\\0")).collect();
-            context.outbound.send(&context.wire, to, Tag::Details, texts.join("\0").as_bytes());
+            context.outbound.send(&context.network, to, Tag::Details, texts.join("\0").as_bytes());
         };
         let receive = |from: usize| -> Vec<String> {
-            let arrived = || context.wire.try_receive(Some(from), Tag::Details);
+            let arrived = || context.network.try_receive(Some(from), Tag::Details);
             let (_, bytes) = context.wait(call, Awaited::Progress, arrived);
             String::from_utf8_lossy(&bytes).split('\0').map(String::from).collect()
         };

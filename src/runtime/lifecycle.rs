@@ -1,6 +1,6 @@
 //! The collective start and end of a context.
 
-use super::{Channel, Context, call, settings::Settings};
+use super::{Context, Team, call, settings::Settings};
 use crate::{
     error::Result,
     sys::mpi::{ForeignComm, environment},
@@ -11,7 +11,7 @@ impl Context {
     pub fn of(comm: &ForeignComm, world_ranks: &[usize]) -> Result<&'static Self> {
         // All members took part in any context that covers them, so all find the same one.
         let covers = |context: &&Self| {
-            world_ranks.iter().all(|rank| context.wire.members.binary_search(rank).is_ok())
+            world_ranks.iter().all(|rank| context.network.members.binary_search(rank).is_ok())
         };
         if let Some(context) = Self::find_map(|context| Some(context).filter(covers)) {
             return Ok(context);
@@ -22,8 +22,8 @@ impl Context {
         context.everyone().agree(&call!("start"), settings).map(|_| context)
     }
 
-    fn everyone(&'static self) -> Channel {
-        Channel::new(self, self.wire.members.iter().copied())
+    fn everyone(&'static self) -> Team {
+        Team::new(self, self.network.members.iter().copied())
     }
 
     fn finalize(&'static self) {

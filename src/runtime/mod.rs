@@ -11,7 +11,7 @@ mod waiting;
 mod windows;
 
 pub(crate) use call::{Call, Element, call};
-pub(crate) use context::{Context, Link, increment};
+pub(crate) use context::{Context, Peer, increment};
 pub(crate) use partners::PartnerCheck;
-pub(crate) use team::{Channel, Vote};
+pub(crate) use team::{Agreement, Team};
 pub(crate) use waiting::Awaited;

@@ -6,22 +6,22 @@
 //! memory on a node. Text is exchanged only after a failure.
 
 use super::{
-    Call, Context, Link,
+    Call, Context, Peer,
     context::{Ledger, increment},
 };
 use crate::{
     error::{Error, Result},
     geometry::digest,
-    sys::shm::Token,
+    sys::shm::Header,
 };
 use std::rc::Rc;
 
-/// All of a token but its first word, which names the channel.
+/// All of a token but its first word, which names the team.
 pub(super) type Words = [u64; 6];
 
 /// The place where one set of ranks agrees, whichever communicator, mesh or array a call is on.
 #[derive(Clone)]
-pub struct Channel(Rc<Inner>);
+pub struct Team(Rc<Inner>);
 
 struct Inner {
     context: &'static Context,
@@ -29,19 +29,19 @@ struct Inner {
     /// World ranks, sorted.
     members: Vec<usize>,
     /// Whom we tell and whom we hear from, in each round of a dissemination.
-    rounds: Vec<Vec<(Link, Link)>>,
+    rounds: Vec<Vec<(Peer, Peer)>>,
     ledger: Rc<Ledger>,
     is_in_mailbox: bool,
 }
 
-impl Channel {
+impl Team {
     /// Local. This rank is among `world_ranks`.
     pub fn new(context: &'static Context, world_ranks: impl IntoIterator<Item = usize>) -> Self {
         let mut members: Vec<usize> = world_ranks.into_iter().collect();
         members.sort_unstable();
         members.dedup();
         let (size, rank) =
-            (members.len(), members.binary_search(&context.me).expect("a member of the channel"));
+            (members.len(), members.binary_search(&context.me).expect("a member of the team"));
         let link = |distance: usize| context.link(members[(rank + distance) % size]);
         let is_in_mailbox = (0..size).all(|distance| link(distance).mail.is_some());
         // Through the mailbox a token costs far less than a round does.
@@ -119,11 +119,11 @@ impl Channel {
     /// The first half of [`agree`](Self::agree), for a rank that has not failed. Work can be done
     /// while the tokens travel.
     #[inline]
-    pub fn propose<'a>(&'a self, call: &'a Call<'a>) -> Result<Vote<'a>> {
+    pub fn propose<'a>(&'a self, call: &'a Call<'a>) -> Result<Agreement<'a>> {
         self.context().check_running()?;
         let words = words_of(call);
         self.tell(0, words);
-        Ok(Vote { channel: self, call, words })
+        Ok(Agreement { team: self, call, words })
     }
 
     /// [`agree`](Self::agree), for a rank that has failed.
@@ -153,8 +153,8 @@ impl Channel {
         let context = self.context();
         for (round, links) in self.0.rounds.iter().enumerate() {
             for &(_, from) in links {
-                let [channel, theirs @ ..] = context.await_token(call, context.expect_token(from));
-                if channel != self.id() {
+                let [team, theirs @ ..] = context.await_token(call, context.expect_token(from));
+                if team != self.id() {
                     // The two calls have different members, so not everyone can be told.
                     context.stop_at_odds(call, from.world_rank);
                 }
@@ -169,19 +169,19 @@ impl Channel {
 
 /// An agreement that has begun. It must be decided before any other call.
 #[must_use]
-pub struct Vote<'a> {
-    channel: &'a Channel,
+pub struct Agreement<'a> {
+    team: &'a Team,
     call: &'a Call<'a>,
     words: Words,
 }
 
-impl Vote<'_> {
+impl Agreement<'_> {
     #[inline]
     pub fn decide(self) -> Result<()> {
-        if are_unanimous(self.channel.finish_or(self.call, self.words)) {
+        if are_unanimous(self.team.finish_or(self.call, self.words)) {
             Ok(())
         } else {
-            Err(self.channel.explain(self.call, None))
+            Err(self.team.explain(self.call, None))
         }
     }
 }
@@ -195,7 +195,7 @@ pub(super) fn words_of(call: &Call) -> Words {
 }
 
 #[inline]
-pub(super) fn token(first: u64, [a, b, c, d, e, f]: Words) -> Token {
+pub(super) fn token(first: u64, [a, b, c, d, e, f]: Words) -> Header {
     [first, a, b, c, d, e, f]
 }
 

@@ -31,7 +31,7 @@ thread_local! {
 /// What ends a wait. The numbers count all such things between the two ranks.
 #[derive(Clone, Copy)]
 pub enum Awaited {
-    Token {
+    Header {
         from: usize,
         sequence: u64,
     },
@@ -127,7 +127,7 @@ impl Context {
 
     fn probe(&self, awaited: Awaited, [origin, origin_wait]: [u64; 2]) {
         let (to, kind, sequence) = match awaited {
-            Awaited::Token { from, sequence } => (from, TOKEN, sequence),
+            Awaited::Header { from, sequence } => (from, TOKEN, sequence),
             Awaited::Message { from, sequence } => (from, MESSAGE, sequence),
             Awaited::Receipt { by, sequence } => (by, RECEIPT, sequence),
             Awaited::Progress => return,
@@ -137,7 +137,7 @@ impl Context {
 
     /// The origin of the next probe, if its sender still waits for us.
     fn next_open_probe(&self, call: &Call) -> Option<[u64; 2]> {
-        let (sender, notice) = self.wire.try_receive(None, Tag::Notice)?;
+        let (sender, notice) = self.network.try_receive(None, Tag::Notice)?;
         let [kind, sequence, origin @ ..]: Notice = pod_read_unaligned(&notice);
         let peer = self.peer(sender);
         let done = match kind {
@@ -152,7 +152,7 @@ impl Context {
     fn notify(&self, to: usize, notice: Notice) {
         // Asking frees the buffers of those that have gone.
         self.notices.is_sent();
-        self.notices.send(&self.wire, to, Tag::Notice, bytes_of(&notice));
+        self.notices.send(&self.network, to, Tag::Notice, bytes_of(&notice));
     }
 
     pub(super) fn stop_at_odds(&self, call: &Call, other: usize) -> ! {
@@ -165,14 +165,14 @@ impl Context {
     /// Prints why, has every waiting rank say which call it is in, and ends the job.
     pub(super) fn stop(&self, reason: &str, culprit: Option<usize>) -> ! {
         environment::report(reason);
-        let (members, rank) = (&self.wire.members, self.wire.comm.rank);
+        let (members, rank) = (&self.network.members, self.network.comm.rank);
         let steps = (0..).map(|power| 1 << power).take_while(|&step| step < members.len());
         for to in steps.map(|step| members[(rank + step) % members.len()]).chain(culprit) {
             self.notify(to, [STOP; 4]);
         }
         let start = Instant::now();
         while start.elapsed() < GRACE {
-            self.wire.try_receive(None, Tag::Notice);
+            self.network.try_receive(None, Tag::Notice);
             thread::sleep(Duration::from_millis(1));
         }
         environment::end_job(Duration::ZERO)
@@ -181,12 +181,12 @@ impl Context {
     /// Receives the probes that are still on their way, which MPI requires before it ends.
     /// Collective.
     pub(super) fn drain_notices(&self, call: &Call) {
-        let discard = || while self.wire.try_receive(None, Tag::Notice).is_some() {};
+        let discard = || while self.network.try_receive(None, Tag::Notice).is_some() {};
         self.wait_until(call, || {
             discard();
             self.notices.is_sent()
         });
-        let mut all_have_sent = self.wire.start_barrier();
+        let mut all_have_sent = self.network.start_barrier();
         self.wait_until(call, || {
             discard();
             all_have_sent()

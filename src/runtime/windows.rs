@@ -3,7 +3,7 @@
 //! A drop must block nobody, so it only leaves its window idle. The next allocation by the same
 //! ranks uses an idle window of a fitting size again, and frees those of other sizes.
 
-use super::{Call, Channel, Context};
+use super::{Call, Context, Team};
 use crate::sys::mpi::{SharedBlock, Window, environment};
 use std::rc::Rc;
 
@@ -26,7 +26,7 @@ fn free(window: Rc<Window>) {
     window.free();
 }
 
-impl Channel {
+impl Team {
     /// Those of the members that can share memory with this rank, sorted.
     pub fn members_on_node(&self) -> Vec<usize> {
         self.context()
@@ -39,7 +39,7 @@ impl Channel {
 
     /// Collective over the members on this node, after they have agreed on `call`.
     pub fn node_barrier(&self, call: &Call) {
-        Channel::new(self.context(), self.members_on_node()).bitwise_or(call, Default::default());
+        Team::new(self.context(), self.members_on_node()).bitwise_or(call, Default::default());
     }
 
     /// Zeroed bytes that the members on this node can all map. Collective over those, after they
@@ -49,7 +49,7 @@ impl Channel {
         if !context.settings.use_windows || align > Window::ALIGN {
             return None;
         }
-        let node = Channel::new(context, self.members_on_node());
+        let node = Team::new(context, self.members_on_node());
         let mut pool = context.windows.borrow_mut();
         let ours: Vec<usize> =
             (0..pool.len()).filter(|&index| pool[index].0 == node.id()).collect();
@@ -81,7 +81,7 @@ impl Channel {
         if is_full != 0 || is_busy == u128::MAX {
             return None;
         }
-        let comm = context.wire.communicator(node.members());
+        let comm = context.network.communicator(node.members());
         let window = Rc::new(Window::allocate(&comm, node.members(), bytes, context.node.len())?);
         pool.push((node.id(), window.clone()));
         Some(SharedBlock::claim(window, bytes))

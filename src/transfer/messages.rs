@@ -1,22 +1,22 @@
 //! The part of a transfer that goes by MPI messages.
 //!
-//! Each end decides for itself whether a parcel is contiguous, a subarray datatype, or packed:
-//! the bytes on the wire are the same.
+//! Each end decides for itself whether a chunk is contiguous, a subarray datatype, or packed:
+//! the bytes on the network are the same.
 
 use super::{
-    Sides,
+    Endpoints,
     stream::{Batch, Cursor, Cutting, Stream},
 };
 use crate::{
     geometry::{Route, Slabs},
-    runtime::{Context, Link},
+    runtime::{Context, Peer},
     sys::{
-        memory::{Cells, Span},
+        memory::{Cells, Memory},
         mpi::{Datatype, Direction, Lane, environment},
     },
 };
 
-const CUTTING: Cutting = Cutting { parcel_bytes: Lane::BYTES / 3, alone_bytes: 2 << 10 };
+const CUTTING: Cutting = Cutting { chunk_bytes: Lane::BYTES / 3, alone_bytes: 2 << 10 };
 /// MPI's datatype engines spend more on a shorter run than our packing does.
 const SHORTEST_SUBARRAY_RUN: usize = 128;
 
@@ -32,9 +32,9 @@ enum Way {
 }
 
 impl Way {
-    fn choose(batch: &Batch, parcel_bytes: usize, with_datatypes: bool) -> Option<Self> {
+    fn choose(batch: &Batch, chunk_bytes: usize, with_datatypes: bool) -> Option<Self> {
         let cells = batch.only.clone()?;
-        let slabs = Slabs::new(cells.shape(), parcel_bytes);
+        let slabs = Slabs::new(cells.shape(), chunk_bytes);
         let [full, short] = [0, slabs.count() - 1].map(|slab| cells.part(&slabs.get(slab)));
         let datatypes = match full.is_contiguous() {
             true => [None, None],
@@ -62,16 +62,16 @@ pub struct Messages {
 
 impl Messages {
     pub(super) fn new(
-        sides: &Sides,
-        sends: &[(Link, &Route)],
-        receives: &[(Link, &Route)],
+        sides: &Endpoints,
+        sends: &[(Peer, &Route)],
+        receives: &[(Peer, &Route)],
     ) -> Self {
-        let cutting = Cutting { parcel_bytes: CUTTING.parcel_bytes.min(sides.chunk), ..CUTTING };
+        let cutting = Cutting { chunk_bytes: CUTTING.chunk_bytes.min(sides.chunk), ..CUTTING };
         // In an exchange both ways, only Open MPI's datatypes measure faster than packing.
         let with_datatypes = sends.is_empty() || receives.is_empty() || environment::is_open_mpi();
-        let connect = |link: &Link, stream: Stream| {
+        let connect = |link: &Peer, stream: Stream| {
             let ways = stream.batches.iter().map(|batch| {
-                Way::choose(batch, cutting.parcel_bytes, with_datatypes).unwrap_or(Way::Packed)
+                Way::choose(batch, cutting.chunk_bytes, with_datatypes).unwrap_or(Way::Packed)
             });
             Connection { peer: link.world_rank, ways: ways.collect(), stream }
         };
@@ -92,7 +92,7 @@ impl Messages {
     pub fn start<'a>(
         &'a self,
         context: &'a Context,
-        [from, to]: [Span<'a>; 2],
+        [from, to]: [Memory<'a>; 2],
     ) -> Option<Flight<'a>> {
         if self.sends.is_empty() && self.receives.is_empty() {
             return None;
@@ -122,7 +122,7 @@ impl Flight<'_> {
     }
 }
 
-/// A connection, and a parcel of it.
+/// A connection, and a chunk of it.
 type Position = (usize, Cursor);
 
 /// The messages of one direction. They are posted and finished in the same order.
@@ -130,7 +130,7 @@ struct Traffic<'a> {
     context: &'a Context,
     connections: &'a [Connection],
     direction: Direction,
-    array: Span<'a>,
+    array: Memory<'a>,
     lane: Lane<'a>,
     to_post: Position,
     to_finish: Position,
@@ -141,9 +141,9 @@ impl<'a> Traffic<'a> {
         context: &'a Context,
         connections: &'a [Connection],
         direction: Direction,
-        array: Span<'a>,
+        array: Memory<'a>,
     ) -> Self {
-        let lane = Lane::new(&context.wire, direction, array);
+        let lane = Lane::new(&context.network, direction, array);
         Self {
             context,
             connections,
@@ -161,8 +161,8 @@ impl<'a> Traffic<'a> {
             let (at, tag) = (self.to_post.1, self.context.array_tag(*peer));
             let is_posted = match &ways[at.batch] {
                 _ if self.lane.is_full() => false,
-                Way::Packed => self.lane.start_packed(*peer, tag, stream.bytes(at), |parcel| {
-                    stream.copy(at, self.array, parcel)
+                Way::Packed => self.lane.start_packed(*peer, tag, stream.bytes(at), |chunk| {
+                    stream.copy(at, self.array, chunk)
                 }),
                 Way::InPlace { cells, slabs, datatypes } if slabs.count() == 1 => {
                     self.lane.start_in_place(*peer, tag, cells, datatypes[0].as_ref())
@@ -187,9 +187,9 @@ impl<'a> Traffic<'a> {
 
     fn finish_one(&mut self) -> bool {
         let (connection, at) = self.to_finish;
-        let is_finished = self.lane.finish_oldest(|parcel| {
+        let is_finished = self.lane.finish_oldest(|chunk| {
             if self.direction == Direction::Receive {
-                self.connections[connection].stream.copy(at, parcel, self.array);
+                self.connections[connection].stream.copy(at, chunk, self.array);
             }
         });
         if is_finished {

@@ -2,28 +2,28 @@
 //!
 //! Element type and dimension are erased here, so this is compiled once.
 
-mod kept;
+mod cache;
+mod endpoint;
 mod messages;
 mod on_node;
-mod side;
 mod stream;
 
-pub use kept::Programs;
-pub use side::Side;
+pub use cache::PlanCache;
+pub use endpoint::Endpoint;
 
 use crate::{
     comm::Comm,
     error::Result,
     geometry::{Piece, Plan, Route},
-    runtime::{Call, Channel, Context, Link, PartnerCheck, Vote},
+    runtime::{Agreement, Call, Context, PartnerCheck, Peer, Team},
     sys::{
-        memory::{Frame, Span},
+        memory::{Memory, Strides},
         mpi::environment::abort_on_unwind,
     },
 };
+use endpoint::Endpoints;
 use messages::{Flight, Messages};
 use on_node::OnNode;
-use side::Sides;
 use std::rc::Rc;
 use stream::{Cursor, Stream};
 
@@ -31,29 +31,29 @@ use stream::{Cursor, Stream};
 const OUT_OF_CACHE_BYTES: usize = 16 << 20;
 
 /// A plan made ready for arrays with particular strides. Running it allocates nothing.
-pub struct Program {
+pub struct CompiledPlan {
     context: &'static Context,
-    frames: [Rc<Frame>; 2],
+    frames: [Rc<Strides>; 2],
     in_windows: [bool; 2],
     local: Stream,
     on_node: OnNode,
     messages: Messages,
-    partners: Vec<Link>,
+    partners: Vec<Peer>,
 }
 
-impl Program {
+impl CompiledPlan {
     /// The plan's peers are ranks of `comm`.
-    pub fn new(plan: &Plan, comm: &Comm, from: &Side, to: &Side) -> Self {
+    pub fn new(plan: &Plan, comm: &Comm, from: &Endpoint, to: &Endpoint) -> Self {
         let context = comm.context();
         let arriving = plan.receives.iter().flat_map(|route| &route.pieces).chain(&plan.local);
         let bytes = arriving.map(Piece::cells).sum::<usize>() * to.view.element();
         let frames = [from.view.frame(), to.view.frame()];
-        let sides = Sides {
+        let sides = Endpoints {
             from,
             to,
             frames: &frames,
             bypass_cache: bytes >= OUT_OF_CACHE_BYTES,
-            chunk: context.wire.comm.chunk,
+            chunk: context.network.comm.chunk,
         };
 
         // Everyone serves its peers in order of distance, so that no queue waits on a later one.
@@ -68,7 +68,7 @@ impl Program {
         };
         let (near_sends, far_sends) = linked(&plan.sends, &|peer| ranks + peer - me);
         let (near_receives, far_receives) = linked(&plan.receives, &|peer| ranks + me - peer);
-        let mut partners: Vec<Link> = [&near_sends, &far_sends, &near_receives, &far_receives]
+        let mut partners: Vec<Peer> = [&near_sends, &far_sends, &near_receives, &far_receives]
             .into_iter()
             .flatten()
             .map(|(link, _)| *link)
@@ -89,19 +89,25 @@ impl Program {
 
     /// Whether the program was made for arrays that lie in memory as these do.
     #[inline]
-    pub fn fits(&self, from: &Side, to: &Side) -> bool {
+    pub fn fits(&self, from: &Endpoint, to: &Endpoint) -> bool {
         self.in_windows == [from.window.is_some(), to.window.is_some()]
             && self.spans(from, to).is_some()
     }
 
     #[inline]
-    fn spans<'a>(&'a self, from: &Side<'a>, to: &Side<'a>) -> Option<[Span<'a>; 2]> {
+    fn spans<'a>(&'a self, from: &Endpoint<'a>, to: &Endpoint<'a>) -> Option<[Memory<'a>; 2]> {
         Some([from.view.bind(&self.frames[0])?, to.view.bind(&self.frames[1])?])
     }
 
     /// Moves the cells if `vote` passes, and otherwise writes nothing. Without a vote, the ranks
     /// have agreed already.
-    pub fn run(&self, call: &Call, vote: Option<Vote>, from: &Side, to: &Side) -> Result<()> {
+    pub fn run(
+        &self,
+        call: &Call,
+        vote: Option<Agreement>,
+        from: &Endpoint,
+        to: &Endpoint,
+    ) -> Result<()> {
         abort_on_unwind(|| {
             let spans = self.spans(from, to).expect("the program fits");
             let on_node = self.on_node.start(self.context, spans, [from.window, to.window]);
@@ -125,14 +131,14 @@ impl Program {
     /// call. `meanwhile` runs while messages travel, and may make calls of its own.
     pub fn run_with_partners(
         &self,
-        channel: &Channel,
+        team: &Team,
         call: &Call,
-        array: &Side,
+        array: &Endpoint,
         meanwhile: Option<&mut dyn FnMut()>,
     ) {
         abort_on_unwind(|| {
             let spans = self.spans(array, array).expect("the program fits");
-            let mut check = PartnerCheck::new(channel, call, &self.partners);
+            let mut check = PartnerCheck::new(team, call, &self.partners);
             check.tell_off_node();
             let flight = self.messages.start(self.context, spans);
             // On a node the cores do the copying, so nothing is gained by starting it early, and no
@@ -150,13 +156,13 @@ impl Program {
         });
     }
 
-    /// The three kinds of work take turns by the parcel, so that none waits for another, and so
+    /// The three kinds of work take turns by the chunk, so that none waits for another, and so
     /// that parts of the same rows are written while those rows are in the cache.
     #[inline]
     fn finish(
         &self,
         call: &Call,
-        [from, to]: [Span; 2],
+        [from, to]: [Memory; 2],
         mut local: Cursor,
         on_node: on_node::Run,
         mut flight: Option<Flight>,

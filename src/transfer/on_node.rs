@@ -1,24 +1,24 @@
 //! The part of a transfer between ranks that share memory.
 //!
-//! Ordinary arrays go through the sender's outbox, a parcel at a time. An array in a shared window
+//! Ordinary arrays go through the sender's outbox, a chunk at a time. An array in a shared window
 //! is lent to the peer instead, which copies once.
 
 use super::{
-    Side, Sides,
+    Endpoint, Endpoints,
     stream::{Cursor, Stream},
 };
 use crate::{
     geometry::{Piece, Route, padded},
-    runtime::{Context, Link},
+    runtime::{Context, Peer},
     sys::{
-        memory::{Frame, Span},
+        memory::{Memory, Strides},
         mpi::Window,
-        shm::Mailbox,
+        shm::Queues,
     },
 };
 use std::{cell::Cell, rc::Rc};
 
-/// Shorter runs are packed in the mailbox's workspace, unless the parcel is under half this size.
+/// Shorter runs are packed in the mailbox's workspace, unless the chunk is under half this size.
 const SHORT_BYTES: usize = 4096;
 
 /// An end of a transfer, and its place in pairs.
@@ -39,11 +39,11 @@ enum Outgoing {
 enum Incoming {
     Unpack(Stream),
     /// Reads the peer's source or writes its destination.
-    Visit(End, Rc<Frame>, Stream),
+    Visit(End, Rc<Strides>, Stream),
 }
 
 trait Task {
-    /// Its parcels, unless it is a single step.
+    /// Its chunks, unless it is a single step.
     fn stream(&self) -> Option<&Stream>;
 }
 
@@ -62,14 +62,14 @@ impl Task for Incoming {
 
 /// Tasks for one peer, to be done in order, and how far the running transfer is.
 struct Queue<T> {
-    link: Link,
+    link: Peer,
     mail: usize,
     tasks: Vec<T>,
     at: Cell<(usize, Cursor)>,
 }
 
 impl<T: Task> Queue<T> {
-    fn add(queues: &mut Vec<Self>, link: Link, task: T) {
+    fn add(queues: &mut Vec<Self>, link: Peer, task: T) {
         match queues.iter_mut().find(|queue| queue.link.world_rank == link.world_rank) {
             Some(queue) => queue.tasks.push(task),
             None => queues.extend(link.mail.map(|mail| Self {
@@ -81,7 +81,7 @@ impl<T: Task> Queue<T> {
         }
     }
 
-    /// Moves on by one parcel if `attempt` finds the peer ready for it.
+    /// Moves on by one chunk if `attempt` finds the peer ready for it.
     #[inline]
     fn step(&self, attempt: impl FnOnce(&T, Cursor) -> bool) -> bool {
         let (index, at) = self.at.get();
@@ -109,9 +109,9 @@ pub struct OnNode {
 
 impl OnNode {
     pub(super) fn new(
-        sides: &Sides,
-        sends: &[(Link, &Route)],
-        receives: &[(Link, &Route)],
+        sides: &Endpoints,
+        sends: &[(Peer, &Route)],
+        receives: &[(Peer, &Route)],
     ) -> Self {
         let mut this = Self::default();
         let [ours_from, ours_to] = sides.frames;
@@ -161,7 +161,7 @@ impl OnNode {
         this
     }
 
-    fn lend(&mut self, link: Link, end: End) {
+    fn lend(&mut self, link: Peer, end: End) {
         Queue::add(&mut self.outgoing, link, Outgoing::Lend(end));
         self.borrowers.extend(link.mail);
     }
@@ -171,7 +171,7 @@ impl OnNode {
     pub fn start<'a>(
         &'a self,
         context: &'a Context,
-        spans: [Span<'a>; 2],
+        spans: [Memory<'a>; 2],
         windows: [Option<&'a Window>; 2],
     ) -> Run<'a> {
         self.outgoing.iter().for_each(|queue| queue.at.set(Default::default()));
@@ -183,8 +183,8 @@ impl OnNode {
 }
 
 /// Which end of a route is lent, if either. `our_end` is ours; the peer finds the same answer.
-fn lent(sides: &Sides, link: Link, route: &Route, our_end: End) -> Option<End> {
-    let suits = |end: End, side: &Side| {
+fn lent(sides: &Endpoints, link: Peer, route: &Route, our_end: End) -> Option<End> {
+    let suits = |end: End, side: &Endpoint| {
         let row = || match end == our_end {
             true => side.view.shape().last().copied(),
             false => padded(&route.peer_block, side.origin).last().copied(),
@@ -217,8 +217,8 @@ fn is_sparse(pieces: &[Piece], row: usize, element: usize) -> bool {
 
 pub struct Run<'a> {
     work: &'a OnNode,
-    mailbox: Option<std::cell::Ref<'a, Mailbox>>,
-    spans: [Span<'a>; 2],
+    mailbox: Option<std::cell::Ref<'a, Queues>>,
+    spans: [Memory<'a>; 2],
     windows: [Option<&'a Window>; 2],
     /// How many of the borrowers are known to be done.
     returned: Cell<usize>,
@@ -232,7 +232,7 @@ impl Run<'_> {
         let offer = |queue: &&Queue<Outgoing>| {
             queue.step(|task, at| match task {
                 Outgoing::Pack(stream) => {
-                    let pack = |parcel: Span| stream.copy(at, self.spans[Source as usize], parcel);
+                    let pack = |chunk: Memory| stream.copy(at, self.spans[Source as usize], chunk);
                     let bytes = stream.bytes(at);
                     let in_short_runs =
                         stream.run_bytes(at) < SHORT_BYTES && bytes >= SHORT_BYTES / 2;
@@ -257,11 +257,11 @@ impl Run<'_> {
             has_moved |= queue.step(|task, at| match task {
                 Incoming::Unpack(stream) => {
                     let unpack =
-                        |parcel: Span| stream.copy(at, parcel, self.spans[Destination as usize]);
+                        |chunk: Memory| stream.copy(at, chunk, self.spans[Destination as usize]);
                     mailbox.take(queue.mail, stream.bytes(at), unpack)
                 }
                 Incoming::Visit(end, frame, stream) => {
-                    let visit = |theirs: Span| {
+                    let visit = |theirs: Memory| {
                         let [from, to] = if *end == Source {
                             [theirs, self.spans[Destination as usize]]
                         } else {

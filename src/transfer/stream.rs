@@ -1,14 +1,14 @@
-//! The pieces for one peer, as a row of parcels of bounded size.
+//! The pieces for one peer, as a row of chunks of bounded size.
 //!
-//! Small pieces share a parcel and large ones are cut into slabs. The cuts depend on shapes alone,
+//! Small pieces share a chunk and large ones are cut into slabs. The cuts depend on shapes alone,
 //! so the sender and the receiver make the same ones.
 
-use crate::sys::memory::{Cells, End, Span, StridedCopy};
+use crate::sys::memory::{Cells, End, Memory, StridedCopy};
 
 #[derive(Clone, Copy)]
 pub struct Cutting {
-    pub parcel_bytes: usize,
-    /// A piece this large shares its parcels with no other.
+    pub chunk_bytes: usize,
+    /// A piece this large shares its chunks with no other.
     pub alone_bytes: usize,
 }
 
@@ -16,7 +16,7 @@ pub struct Stream {
     pub batches: Vec<Batch>,
 }
 
-/// One parcel of several pieces, or the parcels of one piece.
+/// One chunk of several pieces, or the chunks of one piece.
 pub struct Batch {
     copies: Vec<StridedCopy>,
     /// Of the pieces before the last.
@@ -42,13 +42,13 @@ impl Stream {
         for (from, to) in pieces {
             let cells = from.as_ref().or(to.as_ref());
             let bytes = cells.map_or(0, Cells::bytes);
-            let is_small = bytes < cutting.alone_bytes.min(cutting.parcel_bytes);
+            let is_small = bytes < cutting.alone_bytes.min(cutting.chunk_bytes);
             let start = filled
-                .filter(|filled| is_small && filled + bytes <= cutting.parcel_bytes)
+                .filter(|filled| is_small && filled + bytes <= cutting.chunk_bytes)
                 .unwrap_or(0);
             let [from, to] =
                 [&from, &to].map(|cells| cells.as_ref().map_or(End::Packed(start), End::Array));
-            let copy = StridedCopy::new(from, to, cutting.parcel_bytes, bypass_cache);
+            let copy = StridedCopy::new(from, to, cutting.chunk_bytes, bypass_cache);
             match batches.last_mut().filter(|_| start > 0) {
                 Some(batch) => {
                     batch.copies.push(copy);
@@ -70,7 +70,7 @@ impl Stream {
         at.batch == self.batches.len()
     }
 
-    /// The parcel after `at`, unless that was the last.
+    /// The chunk after `at`, unless that was the last.
     #[inline]
     pub fn next(&self, at: Cursor) -> Option<Cursor> {
         if at.slab + 1 < self.batches[at.batch].copies[0].slabs() {
@@ -85,20 +85,20 @@ impl Stream {
         batch.leading_bytes + batch.copies[batch.copies.len() - 1].bytes(at.slab)
     }
 
-    /// The bytes at a time that the parcel's first piece is copied in.
+    /// The bytes at a time that the chunk's first piece is copied in.
     #[inline]
     pub fn run_bytes(&self, at: Cursor) -> usize {
         self.batches[at.batch].copies[0].run_bytes()
     }
 
     #[inline]
-    pub fn copy(&self, at: Cursor, from: Span, to: Span) {
+    pub fn copy(&self, at: Cursor, from: Memory, to: Memory) {
         self.batches[at.batch].copies.iter().for_each(|copy| copy.run(at.slab, from, to));
     }
 
-    /// Copies one parcel, unless the stream is over.
+    /// Copies one chunk, unless the stream is over.
     #[inline]
-    pub fn copy_next(&self, at: &mut Cursor, from: Span, to: Span) -> bool {
+    pub fn copy_next(&self, at: &mut Cursor, from: Memory, to: Memory) -> bool {
         if self.is_over(*at) {
             return false;
         }

@@ -17,7 +17,7 @@ fn blocks(shape: &[usize], parts: &[usize]) -> Distribution {
 
 /// Each cell of a piece, from the start of the sender's and of the receiver's block.
 fn cells(piece: &Piece) -> impl Iterator<Item = [Vec<isize>; 2]> {
-    [(0, 0)].into_iter().chain(piece.twin).flat_map(move |(from_shift, to_shift)| {
+    [(0, 0)].into_iter().chain(piece.opposite).flat_map(move |(from_shift, to_shift)| {
         (0..volume(&piece.shape)).map(move |position| {
             [(&piece.from, from_shift), (&piece.to, to_shift)].map(|(corner, shift)| {
                 let mut cell: Vec<isize> = corner

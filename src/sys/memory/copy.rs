@@ -1,7 +1,7 @@
 //! A copy between two boxes of cells, cut into bounded slabs and reduced to the fewest loops.
 
 use super::{
-    Cells, Span,
+    Cells, Memory,
     kernel::{self, Axis, Plane},
     view::Anchor,
 };
@@ -92,7 +92,7 @@ impl StridedCopy {
 
     /// Copies one slab. The two boxes may be in one array; the plan keeps them apart.
     #[inline]
-    pub fn run(&self, slab: usize, from: Span<'_>, to: Span<'_>) {
+    pub fn run(&self, slab: usize, from: Memory<'_>, to: Memory<'_>) {
         assert!(slab < self.slabs);
         let loops = self.loops(slab);
         let (mut from, mut to, mut rest) =

@@ -7,4 +7,4 @@ mod view;
 
 pub use allocation::{online_cores, zeroed_vec};
 pub use copy::{End, StridedCopy};
-pub use view::{Cells, Frame, RawView, Span};
+pub use view::{Cells, Memory, RawView, Strides};

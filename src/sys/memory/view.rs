@@ -1,6 +1,6 @@
 //! Array memory with its type erased, and bounds-checked boxes of cells in it.
 //!
-//! Bounds are checked once, when [`Cells`] are made in a [`Frame`]. Using them then only takes
+//! Bounds are checked once, when [`Cells`] are made in a [`Strides`]. Using them then only takes
 //! proof that the memory has that very frame.
 
 use crate::{
@@ -14,13 +14,13 @@ use std::{marker::PhantomData, ops::Range, ptr, rc::Rc};
 
 /// How an array lies in memory. Strides count elements.
 #[derive(Debug)]
-pub struct Frame {
+pub struct Strides {
     shape: Dims,
     strides: Offsets,
     element: usize,
 }
 
-impl Frame {
+impl Strides {
     pub fn row_major(shape: Dims, element: usize) -> Rc<Self> {
         Rc::new(Self { strides: row_major_strides(&shape), shape, element })
     }
@@ -82,8 +82,8 @@ impl<'a> RawView<'a> {
         self.element
     }
 
-    pub fn frame(&self) -> Rc<Frame> {
-        Rc::new(Frame {
+    pub fn frame(&self) -> Rc<Strides> {
+        Rc::new(Strides {
             shape: self.shape.into(),
             strides: self.strides.into(),
             element: self.element,
@@ -92,32 +92,36 @@ impl<'a> RawView<'a> {
 
     /// The memory, if it has this frame.
     #[inline]
-    pub fn bind(&self, frame: &'a Frame) -> Option<Span<'a>> {
+    pub fn bind(&self, frame: &'a Strides) -> Option<Memory<'a>> {
         let fits = self.element == frame.element
             && self.shape.iter().eq(&frame.shape)
             && self.strides.iter().eq(&frame.strides);
         // SAFETY: the frame is that of an array that is borrowed for `'a`.
-        fits.then(|| unsafe { Span::framed(self.first, frame, self.writable) })
+        fits.then(|| unsafe { Memory::framed(self.first, frame, self.writable) })
     }
 }
 
 /// Borrowed memory: an array with a known frame, or packed bytes.
 #[derive(Clone, Copy)]
-pub struct Span<'a> {
+pub struct Memory<'a> {
     first: *mut u8,
     /// Null for packed bytes.
-    frame: *const Frame,
+    frame: *const Strides,
     packed_len: usize,
     writable: bool,
-    borrow: PhantomData<&'a Frame>,
+    borrow: PhantomData<&'a Strides>,
 }
 
-impl<'a> Span<'a> {
+impl<'a> Memory<'a> {
     /// # Safety
     ///
     /// For `'a`, every cell of the frame may be read, and written if `writable`, with any bytes.
     #[inline]
-    pub(in crate::sys) unsafe fn framed(first: *mut u8, frame: &'a Frame, writable: bool) -> Self {
+    pub(in crate::sys) unsafe fn framed(
+        first: *mut u8,
+        frame: &'a Strides,
+        writable: bool,
+    ) -> Self {
         Self { first, frame, packed_len: 0, writable, borrow: PhantomData }
     }
 
@@ -149,7 +153,7 @@ impl<'a> Span<'a> {
 /// Where some cells start, and what their memory must be.
 #[derive(Clone, Debug)]
 pub(in crate::sys) struct Anchor {
-    frame: Option<Rc<Frame>>,
+    frame: Option<Rc<Strides>>,
     packed_end: usize,
     offset: isize,
 }
@@ -164,9 +168,14 @@ pub struct Cells {
 }
 
 impl Cells {
-    /// The box of `shape` at `corner`. A `twin` is a second one that far along the last axis; it
+    /// The box of `shape` at `corner`. A `opposite` is a second one that far along the last axis; it
     /// becomes an axis of length 2 before that one.
-    pub fn new(frame: &Rc<Frame>, corner: &[isize], shape: &[usize], twin: Option<isize>) -> Self {
+    pub fn new(
+        frame: &Rc<Strides>,
+        corner: &[isize],
+        shape: &[usize],
+        opposite: Option<isize>,
+    ) -> Self {
         let axes = frame.shape.len();
         assert!(corner.len() == axes && shape.len() == axes && frame.element > 0);
         let fits = |axis: usize, start: isize| {
@@ -182,7 +191,7 @@ impl Cells {
         let mut strides: Offsets = frame.shape.iter().zip(&frame.strides).map(in_bytes).collect();
         let offset = corner.iter().zip(&strides).map(|(at, stride)| at * stride).sum();
         let mut shape = Dims::from(shape);
-        if let Some(distance) = twin {
+        if let Some(distance) = opposite {
             assert!(fits(axes - 1, corner[axes - 1] + distance), "cells outside their array");
             shape.insert(axes - 1, 2);
             strides.insert(axes - 1, distance * strides[axes - 1]);

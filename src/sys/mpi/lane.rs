@@ -1,11 +1,11 @@
 //! A bounded queue of array messages in one direction, with room to pack them.
 
 use super::{
-    Datatype, Tag, Wire, byte,
+    Datatype, Network, Tag, byte,
     requests::{Request, Start},
 };
 use crate::sys::{
-    memory::{Cells, Span},
+    memory::{Cells, Memory},
     shm::ring::Ring,
 };
 use std::{cell::RefCell, marker::PhantomData, ptr::NonNull};
@@ -26,11 +26,11 @@ thread_local! {
 
 /// The array stays borrowed while messages are in flight. The value must not be forgotten.
 pub struct Lane<'a> {
-    wire: &'a Wire,
+    network: &'a Network,
     direction: Direction,
     flights: Flights,
     memory: NonNull<u8>,
-    array: Span<'a>,
+    array: Memory<'a>,
     borrow: PhantomData<&'a mut &'a ()>,
 }
 
@@ -38,14 +38,14 @@ impl<'a> Lane<'a> {
     pub const BYTES: usize = 3 << 19;
     const MOST_IN_FLIGHT: usize = 128;
 
-    pub fn new(wire: &'a Wire, direction: Direction, array: Span<'a>) -> Self {
+    pub fn new(network: &'a Network, direction: Direction, array: Memory<'a>) -> Self {
         let (flights, memory) = SPARE.with_borrow_mut(Vec::pop).unwrap_or_else(|| {
             (
                 Ring::new(Self::BYTES, Self::MOST_IN_FLIGHT),
                 NonNull::from(vec![0u8; Self::BYTES].leak()).cast(),
             )
         });
-        Self { wire, direction, flights, memory, array, borrow: PhantomData }
+        Self { network, direction, flights, memory, array, borrow: PhantomData }
     }
 
     /// Starts a message straight on the array's `cells`, unless the lane is full. They are either
@@ -69,8 +69,8 @@ impl<'a> Lane<'a> {
                 first,
                 count,
                 datatype,
-                &self.wire.comm,
-                self.wire.rank_of(peer),
+                &self.network.comm,
+                self.network.rank_of(peer),
                 tag.raw(),
             )
         };
@@ -84,22 +84,22 @@ impl<'a> Lane<'a> {
         peer: usize,
         tag: Tag,
         bytes: usize,
-        pack: impl FnOnce(Span<'_>),
+        pack: impl FnOnce(Memory<'_>),
     ) -> bool {
         let Some(place) = self.flights.place(bytes) else { return false };
         // SAFETY: the ring gives this part of the memory to this message alone, until it is done.
         let request = unsafe {
             let data = self.memory.as_ptr().add(place.start);
             if self.direction == Direction::Send {
-                pack(Span::packed(data, bytes, true));
+                pack(Memory::packed(data, bytes, true));
             }
             Request::start(
                 self.how(),
                 data,
                 bytes,
                 byte(),
-                &self.wire.comm,
-                self.wire.rank_of(peer),
+                &self.network.comm,
+                self.network.rank_of(peer),
                 tag.raw(),
             )
         };
@@ -108,7 +108,7 @@ impl<'a> Lane<'a> {
     }
 
     /// Finishes the oldest message if it is done. `unpack` gets it if it is packed.
-    pub fn finish_oldest(&mut self, unpack: impl FnOnce(Span<'_>)) -> bool {
+    pub fn finish_oldest(&mut self, unpack: impl FnOnce(Memory<'_>)) -> bool {
         let Some((place, (_, packed))) =
             self.flights.pop_oldest_if(|(request, _)| request.is_done())
         else {
@@ -116,7 +116,7 @@ impl<'a> Lane<'a> {
         };
         if let Some(bytes) = packed {
             // SAFETY: MPI is done with this part, and `&mut self` keeps it from being placed again.
-            unpack(unsafe { Span::packed(self.memory.as_ptr().add(place.start), bytes, false) });
+            unpack(unsafe { Memory::packed(self.memory.as_ptr().add(place.start), bytes, false) });
         }
         true
     }

@@ -23,7 +23,7 @@ pub use datatype::Datatype;
 pub use file::MpiFile;
 pub use foreign::ForeignComm;
 pub use lane::{Direction, Lane};
-pub use network::{Expected, Outbound, Tag, Wire};
+pub use network::{Expected, Network, Outbound, Tag};
 pub use reduction::{Max, Min, Product, Reduction, Sum};
 pub use requests::Requests;
 pub use storage::Storage;

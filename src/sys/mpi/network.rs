@@ -4,7 +4,7 @@ use super::{
     Communicator, byte, int,
     requests::{Request, Start},
 };
-use crate::sys::shm::Token;
+use crate::sys::shm::Header;
 use mpi::traits::{Communicator as _, Group};
 use std::{cell::RefCell, collections::VecDeque, ffi::c_int, ptr::NonNull};
 
@@ -12,7 +12,7 @@ use std::{cell::RefCell, collections::VecDeque, ffi::c_int, ptr::NonNull};
 #[derive(Clone, Copy)]
 pub enum Tag {
     NewCommunicator,
-    Token,
+    Header,
     Details,
     Notice,
     Uneven,
@@ -24,7 +24,7 @@ impl Tag {
     pub fn raw(self) -> c_int {
         match self {
             Self::NewCommunicator => 0,
-            Self::Token => 1,
+            Self::Header => 1,
             Self::Details => 2,
             Self::Notice => 3,
             Self::Uneven => 4,
@@ -34,14 +34,14 @@ impl Tag {
 }
 
 /// A private communicator, addressed by world rank.
-pub struct Wire {
+pub struct Network {
     pub comm: Communicator,
     /// Sorted, so a member's index is its rank in `comm`.
     pub members: Vec<usize>,
-    spare_tokens: RefCell<Vec<NonNull<Token>>>,
+    spare_tokens: RefCell<Vec<NonNull<Header>>>,
 }
 
-impl Wire {
+impl Network {
     pub fn new(comm: Communicator, members: Vec<usize>) -> Self {
         assert_eq!(comm.size, members.len());
         Self { comm, members, spare_tokens: RefCell::default() }
@@ -50,7 +50,7 @@ impl Wire {
     pub fn rank_of(&self, world_rank: usize) -> usize {
         match self.members.get(world_rank) {
             Some(&same) if same == world_rank => same,
-            _ => self.members.binary_search(&world_rank).expect("a member of the wire"),
+            _ => self.members.binary_search(&world_rank).expect("a member of the network"),
         }
     }
 
@@ -80,21 +80,21 @@ impl Wire {
             .spare_tokens
             .borrow_mut()
             .pop()
-            .unwrap_or_else(|| Box::leak(Box::<Token>::default()).into());
+            .unwrap_or_else(|| Box::leak(Box::<Header>::default()).into());
         let (data, rank) = (token.as_ptr().cast(), self.rank_of(from));
         // SAFETY: the buffer is never freed, and is not lent again until the request is done.
         let request = unsafe {
             Request::start(
                 Start::Receive,
                 data,
-                size_of::<Token>(),
+                size_of::<Header>(),
                 byte(),
                 &self.comm,
                 rank,
-                Tag::Token.raw(),
+                Tag::Header.raw(),
             )
         };
-        Expected { request, token, wire: self }
+        Expected { request, token, network: self }
     }
 
     /// Enters a barrier, and returns a test of whether all have.
@@ -107,12 +107,12 @@ impl Wire {
 /// A token on its way here.
 pub struct Expected<'a> {
     request: Request,
-    token: NonNull<Token>,
-    wire: &'a Wire,
+    token: NonNull<Header>,
+    network: &'a Network,
 }
 
 impl Expected<'_> {
-    pub fn poll(&mut self) -> Option<Token> {
+    pub fn poll(&mut self) -> Option<Header> {
         // SAFETY: MPI has finished writing the buffer.
         self.request.is_done().then(|| unsafe { self.token.read() })
     }
@@ -121,7 +121,7 @@ impl Expected<'_> {
 impl Drop for Expected<'_> {
     fn drop(&mut self) {
         // If the request is unfinished, its own drop ends the job before the buffer is used again.
-        self.wire.spare_tokens.borrow_mut().push(self.token);
+        self.network.spare_tokens.borrow_mut().push(self.token);
     }
 }
 
@@ -134,7 +134,7 @@ pub struct Outbound {
 
 impl Outbound {
     /// A notice counts as sent only once it is received, so that none is left over at the end.
-    pub fn send(&self, wire: &Wire, to: usize, tag: Tag, data: &[u8]) {
+    pub fn send(&self, network: &Network, to: usize, tag: Tag, data: &[u8]) {
         let mut copy = self.spare.borrow_mut().pop().unwrap_or_else(|| Vec::with_capacity(64));
         data.clone_into(&mut copy);
         let how = if matches!(tag, Tag::Notice) { Start::SynchronousSend } else { Start::Send };
@@ -145,8 +145,8 @@ impl Outbound {
                 copy.as_mut_ptr(),
                 copy.len(),
                 byte(),
-                &wire.comm,
-                wire.rank_of(to),
+                &network.comm,
+                network.rank_of(to),
                 tag.raw(),
             )
         };

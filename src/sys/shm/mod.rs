@@ -3,4 +3,4 @@
 mod queues;
 pub(super) mod ring;
 
-pub use queues::{Mailbox, Token};
+pub use queues::{Header, Queues};

@@ -6,7 +6,7 @@
 
 use super::ring::Ring;
 use crate::sys::{
-    memory::{Frame, Span},
+    memory::{Memory, Strides},
     mpi::{Storage, Window},
 };
 use std::{
@@ -19,7 +19,7 @@ use std::{
 };
 
 /// What ranks tell each other at the start of a call.
-pub type Token = [u64; 7];
+pub type Header = [u64; 7];
 
 const SLOTS: u64 = 16;
 /// A slot holds the low bits of its sequence number above this many bits of content.
@@ -51,7 +51,7 @@ struct Counts {
 }
 
 /// Peers are numbered by their place among the node's ranks.
-pub struct Mailbox {
+pub struct Queues {
     window: Window,
     /// For each offer, its peer and sequence number.
     outbox: RefCell<Ring<(usize, u64)>>,
@@ -60,7 +60,7 @@ pub struct Mailbox {
     workspace: RefCell<Storage>,
 }
 
-impl Mailbox {
+impl Queues {
     pub const LARGEST_OFFER: usize = 128 << 10;
     const OUTBOX_BYTES: usize = 8 * Self::LARGEST_OFFER;
 
@@ -99,7 +99,7 @@ impl Mailbox {
 
     /// Sends our token number `sequence`, counted from 1.
     #[inline]
-    pub fn put_token(&self, peer: usize, sequence: u64, token: &Token) {
+    pub fn put_token(&self, peer: usize, sequence: u64, token: &Header) {
         let [number, words @ ..] =
             &self.inbox(peer, self.window.me).tokens[sequence as usize % 2].0;
         words.iter().zip(token).for_each(|(word, &value)| word.store(value, Relaxed));
@@ -107,7 +107,7 @@ impl Mailbox {
     }
 
     #[inline]
-    pub fn token(&self, peer: usize, sequence: u64) -> Option<Token> {
+    pub fn token(&self, peer: usize, sequence: u64) -> Option<Header> {
         let [number, words @ ..] =
             &self.inbox(self.window.me, peer).tokens[sequence as usize % 2].0;
         (number.load(Acquire) == sequence).then(|| words.each_ref().map(|word| word.load(Relaxed)))
@@ -119,7 +119,7 @@ impl Mailbox {
         peer: usize,
         bytes: usize,
         in_short_runs: bool,
-        pack: impl FnOnce(Span<'_>),
+        pack: impl FnOnce(Memory<'_>),
     ) -> bool {
         self.publish(peer, bytes, |start| {
             let place = self.outbox_of(self.window.me).wrapping_add(start);
@@ -134,7 +134,7 @@ impl Mailbox {
             // SAFETY: the ring gave out this part of our outbox, which its last reader is done
             // with, and the workspace is ours alone.
             unsafe {
-                pack(Span::packed(first, bytes, true));
+                pack(Memory::packed(first, bytes, true));
                 if in_short_runs {
                     place.copy_from_nonoverlapping(first, bytes);
                 }
@@ -197,14 +197,14 @@ impl Mailbox {
     }
 
     /// Has `unpack` read the peer's next offer, if it has come.
-    pub fn take(&self, peer: usize, bytes: usize, unpack: impl FnOnce(Span<'_>)) -> bool {
+    pub fn take(&self, peer: usize, bytes: usize, unpack: impl FnOnce(Memory<'_>)) -> bool {
         let Some(start) = self.next_content(peer) else { return false };
         assert!(
             start + bytes as u64 <= Self::OUTBOX_BYTES as u64,
             "the peer lent a block where data was due"
         );
         // SAFETY: the range is in the peer's outbox, which it leaves alone until we are done.
-        unpack(unsafe { Span::packed(self.outbox_of(peer).add(start as usize), bytes, false) });
+        unpack(unsafe { Memory::packed(self.outbox_of(peer).add(start as usize), bytes, false) });
         self.finish(peer);
         true
     }
@@ -217,9 +217,9 @@ impl Mailbox {
         peer: usize,
         world_rank: usize,
         window: &Window,
-        frame: &Rc<Frame>,
+        frame: &Rc<Strides>,
         writes: bool,
-        visit: impl FnOnce(Span<'_>) -> bool,
+        visit: impl FnOnce(Memory<'_>) -> bool,
     ) -> bool {
         let Some(content) = self.next_content(peer) else { return false };
         assert_eq!(content, LOAN | window.id, "the peer lent another array");
@@ -227,7 +227,7 @@ impl Mailbox {
             window.segments[window.index_of(world_rank).expect("a lender maps the window")];
         assert!(frame.row_major_bytes().is_some_and(|bytes| bytes <= segment.len()));
         // SAFETY: the frame lies in the segment, whose owner waits for us inside its transfer.
-        if visit(unsafe { Span::framed(segment.cast(), frame, writes) }) {
+        if visit(unsafe { Memory::framed(segment.cast(), frame, writes) }) {
             self.finish(peer);
         }
         true

@@ -1,25 +1,25 @@
-//! Programs kept for the next call like theirs.
+//! PlanCache kept for the next call like theirs.
 
-use super::{Program, Side};
+use super::{CompiledPlan, Endpoint};
 use crate::runtime::Call;
 use std::{cell::RefCell, collections::VecDeque, rc::Rc};
 
 /// The programs of a layout's latest distinct calls, by the call's digest. Planning is local, so
 /// ranks need not keep the same ones.
 #[derive(Default)]
-pub struct Programs(RefCell<VecDeque<(u64, Rc<[Program]>)>>);
+pub struct PlanCache(RefCell<VecDeque<(u64, Rc<[CompiledPlan]>)>>);
 
-impl Programs {
+impl PlanCache {
     const KEPT: usize = 256;
 
     #[inline]
     pub fn get(
         &self,
         call: &Call,
-        from: &Side,
-        to: &Side,
-        make: impl FnOnce() -> Vec<Program>,
-    ) -> Rc<[Program]> {
+        from: &Endpoint,
+        to: &Endpoint,
+        make: impl FnOnce() -> Vec<CompiledPlan>,
+    ) -> Rc<[CompiledPlan]> {
         let mut kept = self.0.borrow_mut();
         if let Some((_, steps)) =
             kept.iter().find(|(digest, steps)| *digest == call.digest && steps[0].fits(from, to))

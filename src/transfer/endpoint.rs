@@ -4,16 +4,16 @@ use super::stream::{Cutting, Stream};
 use crate::{
     geometry::{Offsets, Piece, padded},
     sys::{
-        memory::{Cells, Frame, RawView},
+        memory::{Cells, RawView, Strides},
         mpi::Window,
-        shm::Mailbox,
+        shm::Queues,
     },
 };
 use std::rc::Rc;
 
 /// An array that a transfer reads or writes.
 #[derive(Clone, Copy)]
-pub struct Side<'a> {
+pub struct Endpoint<'a> {
     pub view: RawView<'a>,
     /// Where the plan's block starts in the view. Empty if at its first cell.
     pub origin: &'a [usize],
@@ -21,7 +21,7 @@ pub struct Side<'a> {
     pub window: Option<&'a Window>,
 }
 
-impl<'a> Side<'a> {
+impl<'a> Endpoint<'a> {
     #[inline]
     pub fn plain(view: RawView<'a>) -> Self {
         Self { view, origin: &[], window: None }
@@ -32,41 +32,40 @@ impl<'a> Side<'a> {
     }
 
     /// The frame of a peer's block in the window.
-    pub(super) fn peer_frame(&self, block: &[usize]) -> Rc<Frame> {
-        Frame::row_major(padded(block, self.origin), self.view.element())
+    pub(super) fn peer_frame(&self, block: &[usize]) -> Rc<Strides> {
+        Strides::row_major(padded(block, self.origin), self.view.element())
     }
 
     fn cells(
         &self,
-        frame: &Rc<Frame>,
+        frame: &Rc<Strides>,
         corner: &[isize],
         shape: &[usize],
-        twin: Option<isize>,
+        opposite: Option<isize>,
     ) -> Cells {
         let corner: Offsets =
             corner.iter().enumerate().map(|(axis, at)| at + self.margin(axis) as isize).collect();
-        Cells::new(frame, &corner, shape, twin)
+        Cells::new(frame, &corner, shape, opposite)
     }
 }
 
-pub(super) struct Sides<'a> {
-    pub from: &'a Side<'a>,
-    pub to: &'a Side<'a>,
-    pub frames: &'a [Rc<Frame>; 2],
+pub(super) struct Endpoints<'a> {
+    pub from: &'a Endpoint<'a>,
+    pub to: &'a Endpoint<'a>,
+    pub frames: &'a [Rc<Strides>; 2],
     pub bypass_cache: bool,
-    /// The most bytes in one parcel of any kind.
+    /// The most bytes in one chunk of any kind.
     pub chunk: usize,
 }
 
-impl Sides<'_> {
-    /// For copies within the node. Several parcels keep both ends busy, and large ones cost less
+impl Endpoints<'_> {
+    /// For copies within the node. Several chunks keep both ends busy, and large ones cost less
     /// each, as long as they fit the second-level cache.
     pub fn cutting_on_node(&self, pieces: &[Piece]) -> Cutting {
-        const PARCELS: usize = 12;
+        const CHUNKS: usize = 12;
         let bytes = pieces.iter().map(Piece::cells).sum::<usize>() * self.to.view.element();
-        let parcel_bytes =
-            (bytes / PARCELS).clamp(32 << 10, Mailbox::LARGEST_OFFER).min(self.chunk);
-        Cutting { parcel_bytes, alone_bytes: parcel_bytes }
+        let chunk_bytes = (bytes / CHUNKS).clamp(32 << 10, Queues::LARGEST_OFFER).min(self.chunk);
+        Cutting { chunk_bytes, alone_bytes: chunk_bytes }
     }
 
     pub fn copying(&self, pieces: &[Piece]) -> Stream {
@@ -90,15 +89,15 @@ impl Sides<'_> {
     pub fn stream(
         &self,
         pieces: &[Piece],
-        from: Option<&Rc<Frame>>,
-        to: Option<&Rc<Frame>>,
+        from: Option<&Rc<Strides>>,
+        to: Option<&Rc<Strides>>,
         cutting: Cutting,
     ) -> Stream {
         let ends = pieces.iter().map(|piece| {
-            let (from_twin, to_twin) = piece.twin.unzip();
+            let (from_opposite, to_opposite) = piece.opposite.unzip();
             (
-                from.map(|frame| self.from.cells(frame, &piece.from, &piece.shape, from_twin)),
-                to.map(|frame| self.to.cells(frame, &piece.to, &piece.shape, to_twin)),
+                from.map(|frame| self.from.cells(frame, &piece.from, &piece.shape, from_opposite)),
+                to.map(|frame| self.to.cells(frame, &piece.to, &piece.shape, to_opposite)),
             )
         });
         Stream::new(ends, cutting, self.bypass_cache && to.is_some())

@@ -10,7 +10,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// A collective call fails on all of its ranks or on none. It then has changed no buffer, and the
 /// next call works. Where every rank has the same fault, each gets that fault's own variant;
 /// otherwise each gets [`Mismatch`](Self::Mismatch) or [`OnSomeRanks`](Self::OnSomeRanks).
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message shows what its fields mean")]
 pub enum Error {
@@ -103,6 +103,14 @@ pub enum Error {
     )]
     OutOfMemory { bytes: u128 },
 
+    /// MPI refused to make a communicator.
+    #[error(
+        "MPI cannot make another communicator beside the {live} of procmesh ({}); \
+         drop communicators, meshes and nodes that are no longer needed, on all of their ranks",
+        .reason.lines().last().unwrap_or_default()
+    )]
+    NoCommunicator { live: usize, reason: String },
+
     /// The next message has another type or length. It is kept for the next receive.
     #[error("rank {sender} sent {found}, but {expected} was asked for; receive it as it was sent")]
     WrongMessage { sender: usize, expected: String, found: String },
@@ -143,6 +151,13 @@ pub enum Error {
     WrongLauncher { variable: &'static str, started: usize, library: String },
 }
 
+/// The same as `Display`, since this is what `unwrap` and a failing `main` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
 /// What a set of ranks said, within an [`Error`]. That lists at most 64.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Report {
@@ -158,15 +173,30 @@ impl fmt::Display for Lines<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 8;
         for Report { world_ranks, text } in self.0.iter().take(SHOWN) {
-            match world_ranks[..] {
-                [rank] => write!(f, "\n  world rank {rank}: {text}")?,
-                _ => write!(f, "\n  world ranks {}: {text}", Brief(world_ranks))?,
-            }
+            write!(f, "\n  world {}: {text}", Ranks(world_ranks))?;
         }
         if self.0.len() > SHOWN {
-            write!(f, "\n  and {} more", self.0.len() - SHOWN)?;
+            f.write_str("\n  and more on other ranks")?;
         }
         Ok(())
+    }
+}
+
+/// Prints sorted ranks as ranges, such as `ranks 0-3, 7`, and only the first of many ranges.
+pub(crate) struct Ranks<'a>(pub &'a [usize]);
+
+impl fmt::Display for Ranks<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 16;
+        let mut ranges = self.0.chunk_by(|rank, next| rank + 1 == *next);
+        f.write_str(if self.0.len() == 1 { "rank" } else { "ranks" })?;
+        for (index, range) in ranges.by_ref().take(SHOWN).enumerate() {
+            write!(f, "{} {}", if index > 0 { "," } else { "" }, range[0])?;
+            if let [_, .., last] = range {
+                write!(f, "-{last}")?;
+            }
+        }
+        ranges.next().map_or(Ok(()), |_| write!(f, ", … ({} in all)", self.0.len()))
     }
 }
 

@@ -6,11 +6,11 @@ use crate::{
     error::{Error, Result, check_shape},
     geometry::{Dims, volume},
     runtime::{Call, Element, Team, call},
-    sys::mpi::Storage,
+    sys::mpi::{Storage, Window},
 };
 use bytemuck::Pod;
 use ndarray::{ArrayView, ArrayViewMut, Dimension, IntoDimension};
-use std::{fmt, marker::PhantomData};
+use std::{fmt, marker::PhantomData, rc::Rc};
 
 /// An array spread over a mesh. Each rank holds its block, with any ghosts around it, and lends it
 /// as a plain ndarray view.
@@ -102,25 +102,6 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
         let mut array = Self::allocate("DistArray::from_local", layout, fits)?;
         array.local_mut().assign(&block);
         Ok(array)
-    }
-
-    /// Spreads the root's `whole` over the mesh. Collective over the mesh.
-    ///
-    /// For an `Option<Array>`, pass `whole.as_ref().map(|whole| whole.view())`.
-    #[doc(alias = "distribute_tensor", alias = "shard_tensor")]
-    pub fn scatter(
-        layout: &Layout<D>,
-        whole: Option<ArrayView<'_, T, D>>,
-        root: usize,
-    ) -> Result<Self> {
-        let (of, element) = (&*layout.0, Element::of::<T>());
-        let mut array = Self::allocate_in(
-            layout.mesh().team(),
-            &call!("DistArray::scatter", root, element, of),
-            layout,
-            Ok(()),
-        )?;
-        array.scatter_from(whole, root).map(|()| array)
     }
 
     pub(crate) fn allocate(
@@ -233,14 +214,8 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
         )
     }
 
-    pub(super) fn overlap<R>(&mut self, work: impl FnOnce(ArrayView<'_, T, D>) -> R) -> Result<R> {
-        let window = self.storage.window();
-        self.layout.overlap(
-            padded_mut(&self.layout, &mut self.storage),
-            window.as_deref(),
-            self.number,
-            work,
-        )
+    pub(super) fn window(&self) -> Option<Rc<Window>> {
+        self.storage.window()
     }
 
     pub(super) fn number(&self) -> u64 {

@@ -34,7 +34,7 @@ pub struct ErasedLayout {
     pub(super) widths: Dims,
     is_valid: bool,
     digest: u64,
-    pub(super) programs: PlanCache,
+    pub(super) plans: PlanCache,
 }
 
 impl ErasedLayout {
@@ -58,7 +58,7 @@ impl ErasedLayout {
         Self {
             digest: digest(&(mesh.parent_digest(), &distribution, &halo, is_shared)),
             padded_shape: padded(&local_shape, &widths),
-            programs: PlanCache::default(),
+            plans: PlanCache::default(),
             mesh,
             distribution,
             halo,

@@ -52,7 +52,7 @@ impl<D: Dimension> Layout<D> {
         &self,
         ranges: impl IntoIterator<Item: Borrow<Range<usize>>>,
     ) -> Result<Patch<D>> {
-        let ranges = super::typed::region(ranges);
+        let ranges = super::movement::region(ranges);
         self.0.check_region(&ranges)?;
         let local =
             |at: usize, block: &Range<usize>| at.clamp(block.start, block.end) - block.start;

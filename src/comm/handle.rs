@@ -1,10 +1,9 @@
 //! The communicator handle.
 
-use super::point_to_point::HeldMessages;
 use crate::{
-    error::{Error, Result, check_limit, check_rank},
+    error::{Error, Result, check_rank},
     geometry::Group,
-    runtime::{Call, Context, Team, call},
+    runtime::{Call, CommId, Context, Peer, PooledCommunicator, Team, call},
     sys::mpi::{Communicator, ForeignComm},
 };
 use mpi::{ffi::MPI_Comm, raw::AsRaw, topology::SimpleCommunicator};
@@ -13,8 +12,8 @@ use std::{fmt, rc::Rc};
 /// An MPI communicator whose calls check their arguments, and whose collective calls first check
 /// that all ranks make the same call.
 ///
-/// A `Comm` speaks its own ranks, `0..size()`. It is cheap to clone, and is freed with its last
-/// clone. Like all handles it stays on the thread that started MPI:
+/// A `Comm` speaks its own ranks, `0..size()`. It is cheap to clone. Dropping it is local, and it is
+/// freed in a later collective call, once all of its ranks have dropped it. Like all handles it stays on the thread that started MPI:
 ///
 /// ```compile_fail,E0277
 /// procmesh::run(|world| {
@@ -35,11 +34,8 @@ use std::{fmt, rc::Rc};
 pub struct Comm(Rc<Inner>);
 
 struct Inner {
-    mpi: Communicator,
+    mpi: PooledCommunicator,
     group: Group,
-    team: Team,
-    label: Label,
-    held: HeldMessages,
 }
 
 /// Tells a communicator from others of the same ranks, as an argument of a call.
@@ -76,26 +72,20 @@ impl Comm {
         let comm = ForeignComm::borrow(comm)?;
         let world_ranks = comm.world_ranks()?;
         let context = Context::of(&comm, &world_ranks)?;
-        Team::new(context, world_ranks.iter().copied())
-            .agree(&call!("from_mpi"), Self::check_room_for(1))?;
-        Ok(Self::create(context, Group::new(world_ranks)))
+        let (team, call) = (Team::new(context, world_ranks.iter().copied()), call!("from_mpi"));
+        team.agree_to_create(&call, Ok(()), 0, 1)?;
+        team.agree(&call, Self::create(context, Group::new(world_ranks)))
     }
 
-    /// Collective over the members of `group`, who have agreed to make it.
-    pub(crate) fn create(context: &'static Context, group: Group) -> Self {
+    /// Collective over the members of `group`, who have agreed to make it. MPI may yet refuse, so
+    /// the result must be agreed on too.
+    pub(crate) fn create(context: &'static Context, group: Group) -> Result<Self> {
+        Ok(Self::adopt(context, context.new_communicator(group.world_ranks())?, group))
+    }
+
+    pub(super) fn adopt(context: &'static Context, mpi: Communicator, group: Group) -> Self {
         let team = Team::new(context, group.world_ranks().iter().copied());
-        let label = Label { number: team.number_communicator(), size: group.size() };
-        let mpi = context.network.communicator(group.world_ranks());
-        Self(Rc::new(Inner { mpi, group, team, label, held: HeldMessages::default() }))
-    }
-
-    pub(crate) fn check_room_for(more: usize) -> Result<()> {
-        let (live, limit) = Communicator::supply();
-        check_limit(
-            "the number of live communicators, which meshes and nodes hold too,",
-            live + more,
-            limit,
-        )
+        Self(Rc::new(Inner { mpi: team.adopt(mpi), group }))
     }
 
     /// This process's rank. Local.
@@ -120,8 +110,8 @@ impl Comm {
 
     /// The rsmpi communicator, for whatever this crate does not wrap. Local.
     ///
-    /// Calls on it are rsmpi's and are not checked. Of our traffic, only what you send with
-    /// [`send`](Self::send) and its kin can meet its receives.
+    /// Calls on it are rsmpi's and are not checked. None of our messages travel on it, so what
+    /// [`send`](Self::send) sends is for [`receive`](Self::receive) alone.
     pub fn as_mpi(&self) -> &SimpleCommunicator {
         self.0.mpi.as_mpi()
     }
@@ -134,26 +124,32 @@ impl Comm {
 
     #[inline]
     pub(crate) fn team(&self) -> &Team {
-        &self.0.team
+        &self.0.mpi.team
     }
 
     #[inline]
     pub(crate) fn context(&self) -> &'static Context {
-        self.0.team.context()
+        self.0.mpi.team.context()
     }
 
     #[inline]
     pub(crate) fn label(&self) -> Label {
-        self.0.label
+        Label { number: self.id().1, size: self.size() }
     }
 
-    pub(super) fn held(&self) -> &HeldMessages {
-        &self.0.held
+    #[inline]
+    pub(super) fn id(&self) -> CommId {
+        self.0.mpi.id
+    }
+
+    #[inline]
+    pub(crate) fn peer(&self, rank: usize) -> &'static Peer {
+        self.context().peer(self.group().world_ranks()[rank])
     }
 
     #[inline]
     pub(crate) fn agree<T>(&self, call: &Call, own_part: Result<T>) -> Result<T> {
-        self.0.team.agree(call, own_part)
+        self.0.mpi.team.agree(call, own_part)
     }
 
     /// The value that the root must pass, and `None` on any other rank.

@@ -1,7 +1,10 @@
 //! Running a program under MPI, so that one rank's failure ends them all.
 
 use super::Comm;
-use crate::{runtime::check_launcher, sys::mpi::environment};
+use crate::{
+    runtime::{check_launcher, panics, watch_for_exit},
+    sys::mpi::environment,
+};
 use mpi::{Threading, traits::Communicator};
 use std::{
     panic::{self, AssertUnwindSafe},
@@ -10,9 +13,10 @@ use std::{
 
 /// Starts MPI, calls `main` with the world, and finalizes. Collective over the whole job.
 ///
-/// If `main` panics or returns an error on any rank, that rank prints its number and the reason,
-/// and the whole job ends with a non-zero status. Started without a launcher, the program runs as
-/// one rank. MPI can be started only once in a process.
+/// If `main` panics, returns an error or exits with a failure on any rank, the whole job ends with a
+/// non-zero status, and one report gives each distinct reason with its ranks. To that end `run` has
+/// its own panic hook; set yours inside `main` to keep it. Started without a launcher, the program
+/// runs as one rank. MPI can be started only once in a process.
 ///
 /// Other threads, such as rayon's, may compute but not communicate.
 ///
@@ -42,24 +46,22 @@ pub fn run_with_threading(
         );
         return ExitCode::FAILURE;
     };
-    // `universe` stays outside: finalizing during an unwind would wait for the other ranks.
-    let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
-        check_launcher(universe.world().size())?;
-        anyhow::ensure!(
-            provided >= level,
-            "thread level {level:?} was asked for, but this MPI provides only {provided:?}"
-        );
-        main(&Comm::from_mpi(&universe.world())?)
-    }));
-    match outcome {
-        Ok(Ok(())) => ExitCode::SUCCESS,
-        Ok(Err(error)) => environment::abort(&format!("{error:#}")),
-        Err(payload) => {
-            let text = payload
-                .downcast_ref::<String>()
-                .map(String::as_str)
-                .or(payload.downcast_ref::<&str>().copied());
-            environment::abort(&format!("panicked: {}", text.unwrap_or("(no message)")))
+    watch_for_exit();
+    panics::holding_back(|| {
+        // `universe` stays outside: finalizing during an unwind would wait for the other ranks.
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
+            check_launcher(universe.world().size())?;
+            let world = Comm::from_mpi(&universe.world())?;
+            anyhow::ensure!(
+                provided >= level,
+                "thread level {level:?} was asked for, but this MPI provides only {provided:?}"
+            );
+            main(&world)
+        }));
+        match outcome {
+            Ok(Ok(())) => ExitCode::SUCCESS,
+            Ok(Err(error)) => environment::abort(&format!("{error:#}")),
+            Err(payload) => environment::abort(&panics::describe(&*payload)),
         }
-    }
+    })
 }

@@ -5,6 +5,7 @@ use crate::{
     error::{Brief, Error, Result},
     geometry::{Group, list},
     runtime::{Team, call},
+    sys::mpi::Communicator,
 };
 use bytemuck::{bytes_of, cast_slice_mut};
 use std::borrow::Borrow;
@@ -20,19 +21,36 @@ impl Comm {
     /// Like [`split`](Self::split), but a rank without a colour gets no communicator. Collective.
     #[doc(alias = "MPI_UNDEFINED")]
     pub fn split_optional(&self, color: Option<usize>, key: usize) -> Result<Option<Comm>> {
+        // MPI takes 31 bits of each. Wider ones are split digit by digit, the lowest first, which
+        // sorts by the whole key since each split keeps the order of equal keys.
+        const BITS: u32 = 31;
+        let digit = |value: usize, place: u32| value.unbounded_shr(place * BITS) % (1 << BITS);
+        let widest = color.unwrap_or(0) | key;
+        let high_digits = u8::from(digit(widest, 1) > 0) | u8::from(digit(widest, 2) > 0) << 1;
         let comm = self.label();
-        self.agree(&call!("split", comm), Self::check_room_for(1))?;
-        let mine = [usize::from(color.is_some()), color.unwrap_or(0), key];
-        let mut all = vec![[0usize; 3]; self.size()];
-        self.unchecked().gather(bytes_of(&mine), cast_slice_mut(&mut all), None);
-        let mut ranks: Vec<usize> =
-            (0..self.size()).filter(|&rank| all[rank][..2] == mine[..2]).collect();
-        ranks.sort_by_key(|&rank| all[rank][2]);
-        Ok(color.map(|_| self.create_of(&ranks)))
+        let call = call!("split", comm);
+        let ((), high_digits) = self.team().agree_to_create(&call, Ok(()), high_digits, 1)?;
+
+        let mut made = self.unchecked().split(color.map(|color| digit(color, 0)), digit(key, 0));
+        for place in (1..=2).filter(|place| high_digits & *place as u8 != 0) {
+            if let Ok(Some(coarser)) = made {
+                made = coarser.split(color.map(|color| digit(color, place)), digit(key, place));
+                coarser.free();
+            }
+        }
+        let made = made.map(|made| made.map(|mpi| self.with_group(mpi)));
+        self.agree(&call, made)
     }
 
-    /// Collective over `ranks`, who have agreed to make it.
-    pub(crate) fn create_of(&self, ranks: &[usize]) -> Comm {
+    /// Collective over a new communicator, whose ranks learn who they are.
+    fn with_group(&self, mpi: Communicator) -> Comm {
+        let mut world_ranks = vec![0usize; mpi.size];
+        mpi.gather(bytes_of(&self.context().me()), cast_slice_mut(&mut world_ranks), None);
+        Self::adopt(self.context(), mpi, Group::new(world_ranks))
+    }
+
+    /// Collective over `ranks`, who have agreed to make it, and must agree on the result.
+    pub(crate) fn create_of(&self, ranks: &[usize]) -> Result<Comm> {
         Self::create(
             self.context(),
             Group::new(ranks.iter().map(|&rank| self.group().world_ranks()[rank])),
@@ -87,15 +105,14 @@ impl Comm {
 
     /// Even with a bad list, the members that it does name hear of it.
     fn create_among(&self, members: Vec<usize>, check: Result<()>) -> Result<Option<Comm>> {
-        if !members.contains(&self.context().me) {
+        if !members.contains(&self.context().me()) {
             return check.map(|()| None);
         }
         let world_ranks = Brief(&members);
         let team = Team::new(self.context(), members.iter().copied());
-        team.agree(
-            &call!("new communicator", world_ranks),
-            check.and_then(|()| Self::check_room_for(1)),
-        )?;
-        Ok(Some(Self::create(self.context(), Group::new(members))))
+        let call = call!("new communicator", world_ranks);
+        team.agree_to_create(&call, check, 0, 1)?;
+        team.agree(&call, Self::create(self.context(), Group::new(members.iter().copied())))
+            .map(Some)
     }
 }

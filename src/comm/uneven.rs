@@ -6,11 +6,8 @@ use super::{Comm, flat, on_root};
 use crate::{
     elements::Elements,
     error::{Result, check_count},
-    runtime::{Call, Element, call},
-    sys::{
-        memory::zeroed_vec,
-        mpi::{Requests, Tag},
-    },
+    runtime::{Call, Element, Tag, call},
+    sys::{memory::zeroed_vec, mpi::Requests},
 };
 use bytemuck::{Pod, bytes_of, bytes_of_mut, cast_slice, cast_slice_mut};
 use ndarray::{Array, Dimension};
@@ -163,14 +160,16 @@ impl Comm {
         receives: impl IntoIterator<Item = (usize, &'b mut [u8])>,
     ) {
         let context = self.context();
-        let on_wire = |rank: usize| context.network.rank_of(self.group().world_ranks()[rank]);
-        let mut requests = Requests::new(&context.network.comm);
-        receives
-            .into_iter()
-            .for_each(|(rank, data)| requests.receive(data, on_wire(rank), Tag::Uneven.raw()));
-        sends
-            .into_iter()
-            .for_each(|(rank, data)| requests.send(data, on_wire(rank), Tag::Uneven.raw()));
-        context.wait_until(call, || requests.are_done());
+        let address = |rank: usize| context.network().address(self.peer(rank), Tag::Data);
+        let limit = context.chunk_limit();
+        Requests::scope(|requests| {
+            for (rank, data) in receives {
+                data.chunks_mut(limit).for_each(|chunk| requests.receive(chunk, address(rank)));
+            }
+            for (rank, data) in sends {
+                data.chunks(limit).for_each(|chunk| requests.send(chunk, address(rank)));
+            }
+            context.wait_until(call, || requests.are_done());
+        });
     }
 }

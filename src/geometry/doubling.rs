@@ -22,17 +22,17 @@ pub fn doubling_plans(blocks: &Distribution, me: usize) -> Vec<Plan> {
                     region[axis] = cuts.range(run.start).start..cuts.range(run.end - 1).end;
                     let corner = || region.iter().map(|range| range.start as isize).collect();
                     let piece = Piece {
-                        shape: shape_of(&region),
+                        shape: shape_of(&region)[..].into(),
                         from: corner(),
                         to: corner(),
-                        opposite: None,
+                        repeats: Vec::new(),
                     };
                     (volume(&piece.shape) > 0).then_some(piece)
                 });
                 let mut block = place.block.clone();
                 block[axis] = peer_index;
                 let peer = blocks.holder(&block, place.replica);
-                let route = Route { peer, peer_block: whole.clone(), pieces: pieces.collect() };
+                let route = Route { peer, peer_block: whole[..].into(), pieces: pieces.collect() };
                 if route.pieces.is_empty() { Vec::new() } else { vec![route] }
             };
             let (behind, ahead) = ((mine + parts - step) % parts, (mine + step) % parts);

@@ -22,7 +22,7 @@ pub(crate) use digest::digest;
 pub(crate) use distribution::{Cuts, Distribution, even_range};
 pub(crate) use doubling::doubling_plans;
 pub(crate) use draw::draw_table;
-pub(crate) use plan::{Halo, Piece, Plan, Replica, Route};
+pub(crate) use plan::{Halo, Piece, Plan, Repeat, Replica, Route};
 pub(crate) use region::{
     Dims, Offsets, Region, Slabs, list, padded, ravel, row_major_strides, shape_of, volume,
 };

@@ -1,7 +1,11 @@
 //! The one planner: what moves is `(have[sender] + k·period) ∩ want[receiver]`.
 
-use super::{Cuts, Dims, Distribution, Offsets, region::unravel, shape_of, volume};
-use std::collections::BTreeMap;
+use super::{Cuts, Dims, Distribution, region::unravel, shape_of, volume};
+use smallvec::SmallVec;
+use std::{
+    collections::{BTreeMap, HashMap},
+    mem::swap,
+};
 
 /// Ghost cells around each block.
 #[derive(Clone, Debug, Hash)]
@@ -26,21 +30,39 @@ pub enum Replica {
     Own,
 }
 
+/// One value for each axis. A large job has many pieces, so this is smaller than [`Dims`].
+pub type PerAxis<T> = SmallVec<[T; 3]>;
+
 /// A box of cells that moves. Its corners count from the start of each side's block, so ghosts
 /// can be negative.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Piece {
-    pub shape: Dims,
-    pub from: Offsets,
-    pub to: Offsets,
-    /// A second box like the first, this far along the last axis at the sender and the receiver.
-    /// Opposite faces of that axis share cache lines, so they are copied in one pass.
-    pub opposite: Option<(isize, isize)>,
+    pub shape: PerAxis<usize>,
+    pub from: PerAxis<isize>,
+    pub to: PerAxis<isize>,
+    pub repeats: Vec<Repeat>,
+}
+
+/// More boxes like the first, along one axis. A halo that is wider than a period repeats its cells,
+/// and the opposite faces of the last axis, which share cache lines, are copied in one pass.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Repeat {
+    pub axis: usize,
+    /// With the first.
+    pub count: usize,
+    /// From one box to the next, at the sender and at the receiver.
+    pub from: isize,
+    pub to: isize,
 }
 
 impl Piece {
     pub fn cells(&self) -> usize {
-        volume(&self.shape) * if self.opposite.is_some() { 2 } else { 1 }
+        self.repeats.iter().fold(volume(&self.shape), |cells, repeat| cells * repeat.count)
+    }
+
+    fn reverse(&mut self) {
+        swap(&mut self.from, &mut self.to);
+        self.repeats.iter_mut().for_each(|repeat| swap(&mut repeat.from, &mut repeat.to));
     }
 }
 
@@ -48,7 +70,7 @@ impl Piece {
 #[derive(Clone, Debug)]
 pub struct Route {
     pub peer: usize,
-    pub peer_block: Dims,
+    pub peer_block: PerAxis<usize>,
     pub pieces: Vec<Piece>,
 }
 
@@ -69,6 +91,14 @@ impl Plan {
     /// Fills the ghosts around every block.
     pub fn halo(blocks: &Distribution, halo: &Halo, me: usize) -> Self {
         Planner { have: blocks, want: blocks, halo: Some(halo), replica: Replica::Own, me }.plan()
+    }
+
+    /// The same cells, moving the other way. Several may then have one destination.
+    pub fn reversed(mut self) -> Self {
+        swap(&mut self.sends, &mut self.receives);
+        let routes = self.sends.iter_mut().chain(&mut self.receives);
+        routes.flat_map(|route| &mut route.pieces).chain(&mut self.local).for_each(Piece::reverse);
+        self
     }
 }
 
@@ -93,6 +123,15 @@ struct Overlap {
     from: isize,
     to: isize,
     is_ghost: bool,
+    /// In how many periods in a row the receiver gets these same cells.
+    periods: usize,
+}
+
+impl Overlap {
+    /// Whether the overlap of the same two blocks in the next period has the same ghosts.
+    fn goes_on_as(&self, next: &Self) -> bool {
+        self.is_ghost && next.is_ghost && (self.len, self.from) == (next.len, next.from)
+    }
 }
 
 impl Planner<'_> {
@@ -138,13 +177,20 @@ impl Planner<'_> {
             let block: Dims = axes().map(|overlap| overlap.their_block).collect();
             let (shape, from, to) =
                 axes().map(|overlap| (overlap.len, overlap.from, overlap.to)).collect();
-            let piece = Piece { shape, from, to, opposite: None };
+            let repeats = axes().enumerate().filter(|(_, overlap)| overlap.periods > 1);
+            let repeats = repeats.map(|(axis, overlap)| Repeat {
+                axis,
+                count: overlap.periods,
+                from: 0,
+                to: ours.axes[axis].len as isize,
+            });
+            let piece = Piece { shape, from, to, repeats: repeats.collect() };
             for peer in replicas.clone().map(|replica| theirs.holder(&block, replica)) {
                 if role == Role::Receiver || self.replica_read_by(peer) == place.replica {
                     let route = || Route {
                         peer,
-                        peer_block: shape_of(&theirs.region(&block)),
-                        pieces: Vec::new(),
+                        peer_block: shape_of(&theirs.region(&block))[..].into(),
+                        pieces: Vec::with_capacity(1),
                     };
                     routes.entry(peer).or_insert_with(route).pieces.push(piece.clone());
                 }
@@ -174,7 +220,9 @@ impl Planner<'_> {
             (halo.widths[axis] as isize, halo.wraps(axis, ours.len) as isize)
         });
         let mine = signed(ours, our_block);
-        let mut overlaps = Vec::new();
+        let mut overlaps = Vec::<Overlap>::new();
+        // For each of their blocks, where its latest overlap is.
+        let mut latest = HashMap::<usize, usize>::new();
         for period in (-wraps..=wraps).map(|k| k * ours.len as isize) {
             let shift = if role == Role::Sender { period } else { -period };
             for their_block in theirs.between(mine.0 + shift - width, mine.1 + shift + width) {
@@ -182,14 +230,23 @@ impl Planner<'_> {
                 let (have, want) = if role == Role::Sender { (mine, other) } else { (other, mine) };
                 let low = (have.0 + period).max(want.0 - width);
                 let high = (have.1 + period).min(want.1 + width);
-                if low < high {
-                    overlaps.push(Overlap {
-                        their_block,
-                        len: (high - low) as usize,
-                        from: low - period - have.0,
-                        to: low - want.0,
-                        is_ghost: period != 0 || their_block != our_block,
-                    });
+                if low >= high {
+                    continue;
+                }
+                let next = Overlap {
+                    their_block,
+                    len: (high - low) as usize,
+                    from: low - period - have.0,
+                    to: low - want.0,
+                    is_ghost: period != 0 || their_block != our_block,
+                    periods: 1,
+                };
+                match latest.get(&their_block).map(|&index| &mut overlaps[index]) {
+                    Some(last) if last.goes_on_as(&next) => last.periods += 1,
+                    _ => {
+                        latest.extend((wraps > 1).then_some((their_block, overlaps.len())));
+                        overlaps.push(next);
+                    }
                 }
             }
         }
@@ -197,21 +254,23 @@ impl Planner<'_> {
     }
 }
 
-/// Puts the pieces in the receiver's order, and joins twins.
+/// Puts the pieces in the receiver's order, and joins opposite faces.
 fn pair_up(mut pieces: Vec<Piece>) -> Vec<Piece> {
     pieces.sort_unstable_by(|a, b| a.to.cmp(&b.to));
     let mut paired: Vec<Piece> = Vec::with_capacity(pieces.len());
     for piece in pieces {
         let last = piece.shape.len().saturating_sub(1);
         let is_opposite = |first: &&mut Piece| {
-            first.opposite.is_none()
+            first.repeats.is_empty()
+                && piece.repeats.is_empty()
                 && first.shape == piece.shape
                 && first.to[..last] == piece.to[..last]
         };
         match paired.iter_mut().rev().take(2).find(is_opposite) {
             Some(first) => {
-                first.opposite =
-                    Some((piece.from[last] - first.from[last], piece.to[last] - first.to[last]))
+                let (from, to) =
+                    (piece.from[last] - first.from[last], piece.to[last] - first.to[last]);
+                first.repeats.push(Repeat { axis: last, count: 2, from, to });
             }
             None => paired.push(piece),
         }

@@ -25,16 +25,18 @@ pub(super) struct Family {
 }
 
 impl Family {
-    /// Collective over the members of `grid`, who have agreed on it.
+    /// Collective over the members of `grid`, who have agreed on it, and must agree on the result.
     pub fn new(parent: &Comm, grid: &RankGrid) -> Result<Self> {
         let (mut by_ids, mut lines) = (HashMap::new(), Vec::new());
         if grid.contains(parent.rank()) {
-            by_ids.insert(grid.process_ids(), parent.create_of(grid.ids()));
+            // All are asked for before any failure is returned, since other ranks go on asking.
+            let (whole, mut made) = (parent.create_of(grid.ids()), Vec::new());
             for name in grid.dim_names().iter().filter(|_| grid.ndim() > 1) {
                 let ids = grid.submesh_of(parent.rank(), [name])?.process_ids();
-                let comm = parent.create_of(&ids);
-                lines.push((name.clone(), ids, comm));
+                made.push(parent.create_of(&ids).map(|comm| (name.clone(), ids, comm)));
             }
+            by_ids.insert(grid.process_ids(), whole?);
+            lines = made.into_iter().collect::<Result<_>>()?;
         }
         let parent_digest = digest(parent.group());
         Ok(Self {
@@ -71,8 +73,9 @@ impl ProcessMesh {
             Some(comm) => comm,
             None => {
                 let (parent, ids) = (family.parent.label(), Brief(mesh.ids()));
-                team.agree(&call!("ProcessMesh::comm", parent, ids), Comm::check_room_for(1))?;
-                let comm = family.parent.create_of(mesh.ids());
+                let call = call!("ProcessMesh::comm", parent, ids);
+                team.agree_to_create(&call, Ok(()), 0, 1)?;
+                let comm = team.agree(&call, family.parent.create_of(mesh.ids()))?;
                 family.by_ids.borrow_mut().insert(mesh.process_ids(), comm.clone());
                 comm
             }
@@ -96,14 +99,15 @@ impl ProcessMesh {
     /// A new MPI Cartesian communicator with the mesh's shape, periodic dimensions and order, for C
     /// libraries: pass them its `as_raw()`. Collective over the members.
     ///
-    /// It is rsmpi's handle and yours: drop it before MPI is finalized.
+    /// It is rsmpi's handle and yours. Its drop is collective, and must come before MPI is finalized.
     pub fn to_cartesian(&self) -> Result<CartesianCommunicator> {
         let mesh = &**self;
-        self.member_team()?.agree(&call!("to_cartesian", mesh), Comm::check_room_for(1))?;
+        let (team, call) = (self.member_team()?, call!("to_cartesian", mesh));
+        team.agree_to_create(&call, Ok(()), 0, 1)?;
         let periodic =
             (0..self.ndim()).map(|dim| self.is_periodic(dim)).collect::<Result<Vec<_>>>()?;
         // A fresh one, since ranks may hold equal meshes from different constructors.
-        let comm = self.parent().create_of(self.ids());
+        let comm = team.agree(&call, self.parent().create_of(self.ids()))?;
         comm.unchecked().cartesian(self.shape(), &periodic).ok_or_else(|| Error::Invalid {
             what: "the mesh",
             value: format!("{mesh:?}"),

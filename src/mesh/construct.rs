@@ -94,10 +94,13 @@ impl ProcessMesh {
         let checked =
             grid.and_then(|grid| match grid.ids().iter().find(|&&id| id >= parent.size()) {
                 Some(&id) => Err(Error::IdOutOfRange { id, size: parent.size() }),
-                None => Comm::check_room_for(1 + grid.ndim()).map(|()| grid),
+                None => Ok(grid),
             });
-        let grid = parent.agree(&call!("ProcessMesh::new", comm, mesh), checked)?;
-        Ok(Self::bind(grid.clone(), Rc::new(Family::new(parent, &grid)?)))
+        let (call, dims) =
+            (call!("ProcessMesh::new", comm, mesh), mesh.0.as_ref().map_or(0, RankGrid::ndim));
+        let (grid, _) = parent.team().agree_to_create(&call, checked, 0, 1 + dims)?;
+        let family = parent.agree(&call, Family::new(parent, &grid))?;
+        Ok(Self::bind(grid, Rc::new(family)))
     }
 }
 

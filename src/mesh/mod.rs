@@ -26,7 +26,7 @@ use std::{
 /// slicing. The communicators that it hands out speak their own ranks, which follow mesh order.
 ///
 /// It dereferences to its [`RankGrid`] for shape, names and look-ups, and is cheap to clone. Its
-/// communicators are freed with the last mesh, layout or array that stems from its constructor.
+/// communicators are dropped with the last mesh, layout or array that stems from its constructor.
 ///
 /// ```
 /// use procmesh::{ProcessMesh, Sum};

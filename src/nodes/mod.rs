@@ -69,7 +69,8 @@ impl Nodes {
 
     fn by_bytes(parent: &Comm, name: &[u8]) -> Result<Self> {
         let comm = parent.label();
-        parent.agree(&call!("Nodes::new", comm), Comm::check_room_for(3))?;
+        let call = call!("Nodes::new", comm);
+        parent.team().agree_to_create(&call, Ok(()), 0, 3)?;
         // Names are compared only within a hash, so no rank ever holds every rank's name.
         let same_hash = parent.split(crc32fast::hash(name) as usize, parent.rank())?;
         let names = same_hash.all_gather_uneven(name)?;
@@ -93,6 +94,7 @@ impl Nodes {
         let peers: Vec<usize> =
             ranks.iter().filter_map(|node| node.get(local_rank).copied()).collect();
         let (local, peers) = (parent.create_of(&ranks[node]), parent.create_of(&peers));
+        let (local, peers) = parent.agree(&call, local.and_then(|local| Ok((local, peers?))))?;
         let label = Label { count: ranks.len(), number: parent.team().number_communicator() };
         Ok(Self(Rc::new(Inner {
             parent: parent.clone(),

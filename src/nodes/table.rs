@@ -2,7 +2,6 @@
 
 use super::Nodes;
 use crate::{
-    comm::Comm,
     error::{Error, Result},
     runtime::{Element, call},
     sys::mpi::Storage,
@@ -74,7 +73,7 @@ impl Nodes {
         let parent = self.parent();
         let (comm, element, axes) = (parent.label(), Element::of::<T>(), D::NDIM);
         let call = call!("Nodes::share", comm, root, element, axes);
-        let checks = element.check_sized().and_then(|()| Comm::check_room_for(1));
+        let checks = element.check_sized();
         let values = parent.agree(&call, checks.and_then(|()| parent.own_if_root(values, root)))?;
         let shape = parent.broadcast_shape(values.as_ref().map(ArrayView::raw_dim), root);
         let too_large =
@@ -82,7 +81,7 @@ impl Nodes {
         let bytes = shape.size().checked_mul(element.size).ok_or_else(too_large)?;
 
         // The root fills its own node's copy, and the first rank that of any other.
-        let (me, root_in_world) = (parent.context().me, parent.group().world_ranks()[root]);
+        let (me, root_in_world) = (parent.context().me(), parent.group().world_ranks()[root]);
         let on_node = parent.team().members_on_node();
         let owner = if on_node.contains(&root_in_world) { root_in_world } else { on_node[0] };
         let block =

@@ -1,92 +1,104 @@
 //! Turning a failed agreement into the same error on every rank.
 
-use super::{Awaited, Call, Team};
+use super::{
+    Call, Context, Peer, Tag, Team,
+    report::{decode, encode, merge},
+};
 use crate::{
     error::{Error, Report},
-    sys::mpi::Tag,
+    sys::mpi::{Mode, Requests},
 };
-use std::collections::BTreeMap;
 
 /// Ranks can each have a text of their own, and nobody reads thousands.
 const MOST_REPORTS: usize = 64;
 
-const CALLS_DIFFER: &str = "calls differ";
-const ALL_FAILED_ALIKE: &str = "all failed alike";
-const SOME_FAILED: &str = "some failed";
+/// The first byte of the summary.
+const CALLS_DIFFER: u8 = 0;
+const ALL_FAILED_ALIKE: u8 = 1;
+const SOME_FAILED: u8 = 2;
+
+impl Context {
+    /// Has each of `receivers` discard one message of data that we sent ahead of an agreement that
+    /// failed. They do so while they wait for the explanation, which needs our part.
+    #[cold]
+    pub fn retract<'a>(
+        &'static self,
+        call: &Call,
+        receivers: impl Iterator<Item = &'a Peer>,
+        mut data_has_left: impl FnMut() -> bool,
+    ) {
+        let mut sent = Requests::default();
+        for to in receivers {
+            sent.push(self.network.start(Mode::SynchronousSend, to, Tag::Retraction, &[]));
+        }
+        self.wait_discarding(call, || sent.are_done() && data_has_left());
+    }
+
+    fn wait_discarding(&'static self, call: &Call, mut is_done: impl FnMut() -> bool) {
+        self.wait_until(call, || {
+            while let Some((rank, _)) = self.network.try_receive(None, Tag::Retraction) {
+                let sender = Some(self.peers.by_rank(rank));
+                while self.network.try_receive(sender, Tag::Data).is_none() {}
+            }
+            is_done()
+        });
+    }
+}
 
 impl Team {
-    /// Collects everyone's call and failure on the first member, whose verdict goes down a tree.
+    /// Collects everyone's call and failure on the first member, whose summary goes down a tree.
     #[cold]
     pub(super) fn explain(&self, call: &Call, own_error: Option<Error>) -> Error {
-        let (context, members) = (self.context(), self.members());
-        let send = |to: usize, texts: &[String]| {
-            let texts: Vec<String> = texts.iter().map(|text| text.replace('\0', "\\0")).collect();
-            context.outbound.send(&context.network, to, Tag::Details, texts.join("\0").as_bytes());
+        let (context, members, position) = (self.context(), self.members(), self.position());
+        let peer = |position: usize| context.peer(members[position]);
+        let send = |to: usize, bytes: &[u8]| {
+            let mut sent = Requests::default();
+            sent.push(context.network.start(Mode::Send, peer(to), Tag::Details, bytes));
+            context.wait_discarding(call, || sent.are_done());
         };
-        let receive = |from: usize| -> Vec<String> {
-            let arrived = || context.network.try_receive(Some(from), Tag::Details);
-            let (_, bytes) = context.wait(call, Awaited::Progress, arrived);
-            String::from_utf8_lossy(&bytes).split('\0').map(String::from).collect()
+        let receive = |from: usize| {
+            let mut arrived = None;
+            context.wait_discarding(call, || {
+                arrived = context.network.try_receive(Some(peer(from)), Tag::Details);
+                arrived.is_some()
+            });
+            arrived.map(|(_, bytes)| bytes).unwrap_or_default()
         };
-        let mut own = vec![call.digest.to_string(), call.to_string()];
-        own.extend(own_error.as_ref().map(Error::to_string));
+        let texts = [call.digest.to_string(), call.to_string()];
+        let own: Vec<Report> = (texts.into_iter().chain(own_error.as_ref().map(Error::to_string)))
+            .map(|text| Report { world_ranks: vec![context.me()], text })
+            .collect();
 
-        let position = members.partition_point(|&member| member < context.me);
         let summary = if position == 0 {
-            let others = members[1..].iter().map(|&member| (member, receive(member)));
-            summarize([(context.me, own)].into_iter().chain(others))
+            let others = (1..members.len()).map(|other| decode(&receive(other)));
+            summarize([own].into_iter().chain(others).collect())
         } else {
-            send(members[0], &own);
-            receive(members[(position - 1) / 2])
+            send(0, &encode(&own));
+            receive((position - 1) / 2)
         };
-        members.iter().skip(2 * position + 1).take(2).for_each(|&child| send(child, &summary));
-        context.flush(call);
+        (2 * position + 1..members.len()).take(2).for_each(|child| send(child, &summary));
 
-        let report = |[ranks, text]: &[String; 2]| Report {
-            world_ranks: ranks.split(' ').flat_map(str::parse).collect(),
-            text: text.clone(),
-        };
-        let reports = summary[1..].as_chunks().0.iter().map(report).collect();
-        match (summary[0].as_str(), own_error) {
-            (CALLS_DIFFER, _) => Error::Mismatch { calls: reports },
-            (ALL_FAILED_ALIKE, Some(error)) => error,
-            (_, cause) => Error::OnSomeRanks {
-                call: call.to_string(),
-                failures: reports,
-                cause: cause.map(Box::new),
-            },
+        match (summary[0], decode(&summary[1..]), own_error) {
+            (CALLS_DIFFER, calls, _) => Error::Mismatch { calls },
+            (ALL_FAILED_ALIKE, _, Some(error)) => error,
+            (_, failures, cause) => {
+                Error::OnSomeRanks { call: call.to_string(), failures, cause: cause.map(Box::new) }
+            }
         }
     }
 }
 
-/// Each rank gives its call's digest, its call, and any failure. The result is a verdict, then for
-/// each distinct text the ranks that gave it and the text.
-fn summarize(details: impl Iterator<Item = (usize, Vec<String>)>) -> Vec<String> {
-    let (mut calls, mut failures) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
-    let mut all_failed = true;
-    for (rank, texts) in details {
-        calls.entry((texts[0].clone(), texts[1].clone())).or_default().push(rank);
-        match texts.get(2) {
-            Some(failure) => failures.entry(failure.clone()).or_default().push(rank),
-            None => all_failed = false,
-        }
-    }
-    let [first, last] =
-        [calls.keys().next(), calls.keys().last()].map(|call| call.map(|(digest, _)| digest));
-    let verdict = match failures.len() {
-        count if count == 0 || first != last => CALLS_DIFFER,
-        1 if all_failed => ALL_FAILED_ALIKE,
-        _ => SOME_FAILED,
+/// Each rank gives its call's digest, its call, and any failure.
+fn summarize(details: Vec<Vec<Report>>) -> Vec<u8> {
+    let column = |index: usize| merge(details.iter().filter_map(|own| own.get(index).cloned()));
+    let (digests, calls, failures) = (column(0), column(1), column(2));
+    let (verdict, mut reports) = match &failures[..] {
+        // A failure may be why a rank's call looks different, so failures are listed too.
+        _ if failures.is_empty() || digests.len() > 1 => (CALLS_DIFFER, [calls, failures].concat()),
+        [only] if only.world_ranks.len() == details.len() => (ALL_FAILED_ALIKE, failures),
+        _ => (SOME_FAILED, failures),
     };
-    let calls = calls
-        .into_iter()
-        .filter(|_| verdict == CALLS_DIFFER)
-        .map(|((_, text), ranks)| (text, ranks));
-    // A failure may be why a rank's call looks different, so failures are listed in either case.
-    let mut reports: Vec<_> = calls.chain(failures).collect();
-    reports.sort_by_key(|(_, ranks)| ranks[0]);
-    let listed = reports.into_iter().take(MOST_REPORTS).flat_map(|(text, ranks)| {
-        [ranks.iter().map(usize::to_string).collect::<Vec<_>>().join(" "), text]
-    });
-    [verdict.into()].into_iter().chain(listed).collect()
+    reports.sort_by_key(|report| report.world_ranks[0]);
+    reports.truncate(MOST_REPORTS);
+    [vec![verdict], encode(&reports)].concat()
 }

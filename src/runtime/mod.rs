@@ -1,19 +1,37 @@
-//! What stands behind every call: peers, agreement, waiting, and the end of a job.
+//! What stands behind every call: peers, agreement, messages, waiting, and the end of a job.
+//! `docs/architecture.md` says how they fit together.
 
+mod agreement;
 mod call;
+mod communicators;
 mod context;
+mod deadlock;
 mod explain;
+mod headers;
 mod launcher;
 mod lifecycle;
-mod partners;
+mod messages;
+mod neighbors;
+mod network;
+mod node;
+pub mod panics;
+mod peers;
+mod report;
+mod rounds;
 mod settings;
 mod team;
 mod waiting;
 mod windows;
 
+pub use agreement::{Attachments, Merge};
 pub(crate) use call::{Call, Element, call};
-pub(crate) use context::{Context, Peer, increment};
-pub(crate) use launcher::check_launcher;
-pub(crate) use partners::PartnerCheck;
-pub(crate) use team::{Agreement, Team};
-pub(crate) use waiting::Awaited;
+pub use communicators::PooledCommunicator;
+pub use context::Context;
+pub use headers::{Expected, Header};
+pub use launcher::check_launcher;
+pub use lifecycle::watch_for_exit;
+pub use messages::CommId;
+pub use neighbors::NeighborCheck;
+pub use network::{Network, Tag};
+pub use peers::Peer;
+pub use team::Team;

@@ -1,64 +1,76 @@
-//! Waiting for other ranks without hanging: MPI progress, the time limit and deadlock detection.
+//! Waiting for other ranks: first by spinning, then by yielding the core, then by sleeping.
 //!
-//! A rank that has waited long for one other rank sends it a probe. A rank that is itself blocked,
-//! and has not yet done what the probe waits for, passes it on to the rank that blocks it. A probe
-//! that comes home has found a cycle. A send may have completed meanwhile, so a second probe
-//! must confirm it.
+//! A rank that waits for more than a moment also does what others may need of it. It buffers
+//! messages, drives the deadlock detector, and says where it is when the job is ending.
 
-use super::{Call, Context};
-use crate::{
-    geometry::digest,
-    sys::mpi::{Tag, environment},
+use super::{
+    Call, Context, Peer, Tag,
+    deadlock::{Detector, Item, Notice, Verdict},
+    report::{Asking, end_job, join_report},
 };
+use crate::sys::mpi::Mode;
 use bytemuck::{bytes_of, pod_read_unaligned};
 use std::{
-    cell::Cell,
-    hint, thread,
+    cell::RefCell,
+    hint,
+    mem::ManuallyDrop,
+    ptr, thread,
     time::{Duration, Instant},
 };
 
 /// Polls before a rank starts to yield its core: some tens of microseconds.
 const SPINS: u32 = 2000;
-const FIRST_PROBE: Duration = Duration::from_millis(500);
-const CONFIRMATION: Duration = Duration::from_millis(250);
-/// How long the other ranks get to say where they are.
-const GRACE: Duration = Duration::from_millis(600);
+/// When a wait is announced to the detector. A blocked send is announced soon, since a correct
+/// program may be waiting for it to be buffered.
+const OVERDUE: Duration = Duration::from_millis(500);
+const SEND_OVERDUE: Duration = Duration::from_millis(1);
+/// After this long a rank sleeps between polls, for at most 1/256 of what it has waited, so that
+/// waking late costs little even through many rounds.
+const FIRST_SLEEP: Duration = Duration::from_millis(50);
+const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 
-thread_local! {
-    static LONG_WAITS: Cell<u64> = const { Cell::new(0) };
-}
-
-/// What ends a wait. The numbers count all such things between the two ranks.
+/// What ends a wait.
 #[derive(Clone, Copy)]
 pub enum Awaited {
-    Header {
-        from: usize,
-        sequence: u64,
-    },
-    Message {
-        from: usize,
-        sequence: u64,
-    },
-    Receipt {
-        by: usize,
-        sequence: u64,
-    },
+    From(&'static Peer, Item),
     /// Work by ranks that are known to be in the same call.
     Progress,
 }
 
-/// Its kind, the awaited number, and the rank and wait that it began in.
-type Notice = [u64; 4];
+/// A peer within one of our contexts. A circle may pass through several.
+#[derive(Clone, Copy)]
+struct Contact(&'static Context, &'static Peer);
 
-const STOP: u64 = 0;
-const TOKEN: u64 = 1;
-const MESSAGE: u64 = 2;
-const RECEIPT: u64 = 3;
+impl PartialEq for Contact {
+    fn eq(&self, other: &Self) -> bool {
+        ptr::eq(self.1, other.1)
+    }
+}
+
+thread_local! {
+    /// MPI may be finalized in an exit handler, so this has no destructor.
+    static DETECTOR: ManuallyDrop<RefCell<Detector<Contact>>> =
+        const { ManuallyDrop::new(RefCell::new(Detector::new())) };
+}
+
+fn with_detector<R>(work: impl FnOnce(&mut Detector<Contact>) -> R) -> R {
+    DETECTOR.with(|detector| work(&mut detector.borrow_mut()))
+}
+
+/// Tells ranks that wait for this one, from now on, that it has ended.
+pub(super) fn end_program() {
+    with_detector(Detector::end_program);
+}
 
 impl Context {
     #[inline]
-    pub fn wait<R>(&self, call: &Call, awaited: Awaited, mut poll: impl FnMut() -> Option<R>) -> R {
-        for _ in 0..if self.is_crowded { 1 } else { SPINS } {
+    pub fn wait<R>(
+        &'static self,
+        call: &Call,
+        awaited: Awaited,
+        mut poll: impl FnMut() -> Option<R>,
+    ) -> R {
+        for _ in 0..if self.node.is_crowded { 1 } else { SPINS } {
             if let Some(result) = poll() {
                 return result;
             }
@@ -73,123 +85,105 @@ impl Context {
     }
 
     #[inline]
-    pub fn wait_until(&self, call: &Call, mut is_done: impl FnMut() -> bool) {
+    pub fn wait_until(&'static self, call: &Call, mut is_done: impl FnMut() -> bool) {
         self.wait(call, Awaited::Progress, || is_done().then_some(()));
     }
 
     #[cold]
-    fn wait_long(&self, call: &Call, awaited: Awaited, is_done: &mut dyn FnMut() -> bool) {
+    fn wait_long(&'static self, call: &Call, awaited: Awaited, is_done: &mut dyn FnMut() -> bool) {
         let start = Instant::now();
-        let ours = [self.me as u64, LONG_WAITS.replace(LONG_WAITS.get() + 1)];
-        let (mut next_probe, mut is_suspect) = (FIRST_PROBE, false);
+        let mut overdue = OVERDUE;
+        if let Awaited::From(peer, item) = awaited {
+            with_detector(|detector| detector.begin_wait(self.me(), Contact(self, peer), item));
+            overdue = if matches!(item, Item::Receipt(_)) { SEND_OVERDUE } else { OVERDUE };
+        }
         for round in 1u64.. {
             thread::yield_now();
             if is_done() {
-                return;
+                break;
             }
             // Calling MPI can cost another yield, so most rounds only look.
             if round % 8 != 0 {
                 continue;
             }
-            let waited = start.elapsed();
             // This also moves the user's own pending messages along.
-            match Self::find_map(|context| context.next_open_probe(call)) {
-                Some(origin) if origin == ours && !is_suspect => {
-                    (is_suspect, next_probe) = (true, waited + CONFIRMATION);
-                }
-                Some(origin) if origin == ours => {
-                    if is_done() {
-                        return;
-                    }
-                    let reason = "deadlock: ranks wait for each other in a circle";
-                    self.stop(&format!("{reason}; this one is in {call}"), None);
-                }
-                // One probe per cycle is enough, and a scrambled order keeps the others' paths short.
-                Some(origin) if digest(&origin[0]) > digest(&ours[0]) => {
-                    self.probe(awaited, origin)
-                }
-                // Ours may have been dropped before the cycle closed.
-                Some(_) => next_probe = next_probe.min(waited + CONFIRMATION),
-                None => {}
-            }
+            let had_work = Self::running().fold(false, |had, context| had | context.serve(call));
+            let waited = start.elapsed();
+            with_detector(|detector| detector.step(waited > overdue, owes, send_notice));
             if let Some(limit) = self.settings.time_limit.filter(|limit| waited > *limit) {
-                self.stop(
-                    &format!("has waited longer than PROCMESH_TIMEOUT, {limit:?}, in {call}"),
-                    None,
-                );
+                let reason = format!("waited longer than PROCMESH_TIMEOUT, {limit:?}, in {call}");
+                end_job(&reason, Asking::Everyone(None));
             }
-            if waited > next_probe {
-                next_probe = waited * 2;
-                self.probe(awaited, ours);
+            // Data that is on its way may need our polls, but a peer that is late does not.
+            if waited > FIRST_SLEEP && !had_work && matches!(awaited, Awaited::From(..)) {
+                thread::sleep(LONGEST_SLEEP.min(waited / 256));
             }
         }
+        with_detector(Detector::end_wait);
+        Self::running().for_each(|context| context.messages.end_wait());
     }
 
-    fn probe(&self, awaited: Awaited, [origin, origin_wait]: [u64; 2]) {
-        let (to, kind, sequence) = match awaited {
-            Awaited::Header { from, sequence } => (from, TOKEN, sequence),
-            Awaited::Message { from, sequence } => (from, MESSAGE, sequence),
-            Awaited::Receipt { by, sequence } => (by, RECEIPT, sequence),
-            Awaited::Progress => return,
-        };
-        self.notify(to, [kind, sequence, origin, origin_wait]);
-    }
-
-    /// The origin of the next probe, if its sender still waits for us.
-    fn next_open_probe(&self, call: &Call) -> Option<[u64; 2]> {
-        let (sender, notice) = self.network.try_receive(None, Tag::Notice)?;
-        let [kind, sequence, origin @ ..]: Notice = pod_read_unaligned(&notice);
-        let peer = self.peer(sender);
-        let done = match kind {
-            TOKEN => &peer.tokens_sent,
-            MESSAGE => &peer.messages_sent,
-            RECEIPT => &peer.messages_taken,
-            _ => self.stop(&format!("is waiting in {call}"), None),
-        };
-        (done.get() < sequence).then_some(origin)
-    }
-
-    fn notify(&self, to: usize, notice: Notice) {
-        // Asking frees the buffers of those that have gone.
-        self.notices.is_sent();
-        self.notices.send(&self.network, to, Tag::Notice, bytes_of(&notice));
-    }
-
-    pub(super) fn stop_at_odds(&self, call: &Call, other: usize) -> ! {
-        self.stop(
-            &format!("ranks disagree: world rank {other} is in another call than this one, {call}"),
-            Some(other),
-        )
-    }
-
-    /// Prints why, has every waiting rank say which call it is in, and ends the job.
-    pub(super) fn stop(&self, reason: &str, culprit: Option<usize>) -> ! {
-        environment::report(reason);
-        let (members, rank) = (&self.network.members, self.network.comm.rank);
-        let steps = (0..).map(|power| 1 << power).take_while(|&step| step < members.len());
-        for to in steps.map(|step| members[(rank + step) % members.len()]).chain(culprit) {
-            self.notify(to, [STOP; 4]);
+    /// Does what other ranks have asked of us, and tells whether that was anything.
+    fn serve(&'static self, call: &Call) -> bool {
+        if self.network.try_receive(None, Tag::Stop).is_some() {
+            join_report(call);
         }
-        let start = Instant::now();
-        while start.elapsed() < GRACE {
-            self.network.try_receive(None, Tag::Notice);
-            thread::sleep(Duration::from_millis(1));
+        let mut had_work = self.buffer_what_fits(0);
+        while let Some((rank, bytes)) = self.network.try_receive(None, Tag::Notice) {
+            had_work = true;
+            let (peer, notice) =
+                (self.peers.by_rank(rank), Notice::decode(pod_read_unaligned(&bytes)));
+            let other = peer.world_rank;
+            let reason = match with_detector(|d| {
+                d.receive(Contact(self, peer), notice, send_notice)
+            }) {
+                None => continue,
+                Some(Verdict::Buffer(message)) => {
+                    self.messages.must_buffer(peer, message);
+                    continue;
+                }
+                Some(Verdict::PeerHasEnded) => format!(
+                    "waits in {call} for rank {other}, which has ended (it is at the end of program)"
+                ),
+                Some(Verdict::Deadlock) => format!(
+                    "deadlock: ranks wait for each other in a circle; \
+                     this one waits for rank {other} in {call}"
+                ),
+            };
+            end_job(&reason, Asking::Everyone(Some(peer)));
         }
-        environment::end_job(Duration::ZERO)
+        had_work
     }
 
-    /// Receives the probes that are still on their way, which MPI requires before it ends.
-    /// Collective.
-    pub(super) fn drain_notices(&self, call: &Call) {
-        let discard = || while self.network.try_receive(None, Tag::Notice).is_some() {};
-        self.wait_until(call, || {
-            discard();
-            self.notices.is_sent()
-        });
+    /// Receives the notices and messages that are still on their way, which MPI requires before it
+    /// ends. Collective, once all ranks have ended.
+    pub(super) fn drain(&'static self) {
+        let discard_until = |is_done: &mut dyn FnMut() -> bool| {
+            while !is_done() {
+                self.network.try_receive(None, Tag::Notice);
+                self.buffer_what_fits(0);
+                thread::yield_now();
+            }
+        };
+        discard_until(&mut || self.sent_notices.borrow_mut().are_done());
         let mut all_have_sent = self.network.start_barrier();
-        self.wait_until(call, || {
-            discard();
-            all_have_sent()
-        });
+        discard_until(&mut || all_have_sent.is_done() && !self.buffer_what_fits(0));
     }
+}
+
+fn owes(Contact(context, peer): Contact, item: Item) -> bool {
+    match item {
+        Item::Header(number) => peer.headers_sent.get() < number,
+        Item::Message(number) => context.messages.sent_to(peer) < number,
+        Item::Receipt(number) => context.messages.taken_from(peer) < number,
+    }
+}
+
+fn send_notice(Contact(context, peer): Contact, notice: Notice) {
+    let mut sent = context.sent_notices.borrow_mut();
+    // Asking frees the buffers of those that have gone.
+    sent.are_done();
+    // It counts as sent only once it is received, so that none is left over at the end.
+    let words = notice.encode();
+    sent.push(context.network.start(Mode::SynchronousSend, peer, Tag::Notice, bytes_of(&words)));
 }

@@ -3,17 +3,25 @@
 //! A drop must block nobody, so it only leaves its window idle. The next allocation by the same
 //! ranks uses an idle window of a fitting size again, and frees those of other sizes.
 
-use super::{Call, Context, Team};
+use super::{Call, Team};
 use crate::sys::mpi::{SharedBlock, Window, environment};
-use std::rc::Rc;
+use std::{cell::RefCell, rc::Rc};
 
-/// One bit for each in a vote. Each also takes one of MPICH's few communicator ids.
+/// One bit for each in a mask. Each also takes one of MPICH's few communicator ids.
 const MOST_WINDOWS: usize = u128::BITS as usize;
 
-impl Context {
+/// Each window with the id of its ranks' team, oldest first.
+#[derive(Default)]
+pub(super) struct WindowPool(RefCell<Vec<(u64, Rc<Window>)>>);
+
+impl WindowPool {
+    pub fn any_in_use(&self) -> bool {
+        self.0.borrow().iter().any(|(_, window)| Rc::strong_count(window) > 1)
+    }
+
     /// Collective.
-    pub(super) fn free_windows(&self) {
-        self.windows.take().into_iter().for_each(|(_, window)| free(window));
+    pub fn free_all(&self) {
+        self.0.take().into_iter().for_each(|(_, window)| free(window));
     }
 }
 
@@ -31,6 +39,7 @@ impl Team {
     pub fn members_on_node(&self) -> Vec<usize> {
         self.context()
             .node
+            .ranks
             .iter()
             .copied()
             .filter(|rank| self.members().binary_search(rank).is_ok())
@@ -39,7 +48,7 @@ impl Team {
 
     /// Collective over the members on this node, after they have agreed on `call`.
     pub fn node_barrier(&self, call: &Call) {
-        Team::new(self.context(), self.members_on_node()).bitwise_or(call, Default::default());
+        Team::new(self.context(), self.members_on_node()).bitwise_or(call, &mut []);
     }
 
     /// Zeroed bytes that the members on this node can all map. Collective over those, after they
@@ -50,7 +59,7 @@ impl Team {
             return None;
         }
         let node = Team::new(context, self.members_on_node());
-        let mut pool = context.windows.borrow_mut();
+        let mut pool = context.windows.0.borrow_mut();
         let ours: Vec<usize> =
             (0..pool.len()).filter(|&index| pool[index].0 == node.id()).collect();
         let mask = |test: &dyn Fn(&Rc<Window>) -> bool| {
@@ -64,8 +73,9 @@ impl Team {
         });
         let is_full =
             u128::from(pool.len() - ours.len() + is_busy.count_ones() as usize >= MOST_WINDOWS);
-        let votes = node.bitwise_or(call, bytemuck::cast([is_busy, is_unfit, is_full]));
-        let [is_busy, is_unfit, is_full]: [u128; 3] = bytemuck::cast(votes);
+        let mut masks = [is_busy, is_unfit, is_full];
+        node.bitwise_or(call, bytemuck::bytes_of_mut(&mut masks));
+        let [is_busy, is_unfit, is_full] = masks;
 
         let having = |mask: u128| {
             ours.iter()
@@ -81,8 +91,13 @@ impl Team {
         if is_full != 0 || is_busy == u128::MAX {
             return None;
         }
-        let comm = context.network.communicator(node.members());
-        let window = Rc::new(Window::allocate(&comm, node.members(), bytes, context.node.len())?);
+        let comm = context.new_communicator(node.members());
+        let mut any_refused = [u8::from(comm.is_err())];
+        node.bitwise_or(call, &mut any_refused);
+        let comm = comm.ok().filter(|_| any_refused == [0])?;
+        let window = Window::allocate(&comm, node.members(), bytes, context.node.ranks.len());
+        comm.free();
+        let window = Rc::new(window?);
         pool.push((node.id(), window.clone()));
         Some(SharedBlock::claim(window, bytes))
     }

@@ -7,3 +7,5 @@ pub mod mpi;
 pub mod shm;
 
 pub mod memory;
+
+pub mod process;

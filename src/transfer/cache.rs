@@ -1,33 +1,41 @@
-//! PlanCache kept for the next call like theirs.
+//! Compiled plans, kept for the next call like theirs.
 
-use super::{CompiledPlan, Endpoint};
+use super::{CompiledPlan, Endpoints};
 use crate::runtime::Call;
 use std::{cell::RefCell, collections::VecDeque, rc::Rc};
 
-/// The programs of a layout's latest distinct calls, by the call's digest. Planning is local, so
-/// ranks need not keep the same ones.
+/// The newest is kept whatever its size.
+const MOST_CALLS: usize = 256;
+const MOST_BYTES: usize = 32 << 20;
+
+/// The plans of the latest distinct calls, by the call's digest. Planning is local, so ranks need
+/// not keep the same ones.
 #[derive(Default)]
 pub struct PlanCache(RefCell<VecDeque<(u64, Rc<[CompiledPlan]>)>>);
 
 impl PlanCache {
-    const KEPT: usize = 256;
-
+    /// The steps of a call, of which the first is for `arrays`.
     #[inline]
     pub fn get(
         &self,
         call: &Call,
-        from: &Endpoint,
-        to: &Endpoint,
+        arrays: &[Endpoints],
         make: impl FnOnce() -> Vec<CompiledPlan>,
     ) -> Rc<[CompiledPlan]> {
         let mut kept = self.0.borrow_mut();
-        if let Some((_, steps)) =
-            kept.iter().find(|(digest, steps)| *digest == call.digest && steps[0].fits(from, to))
-        {
+        let found =
+            kept.iter().find(|(digest, steps)| *digest == call.digest && steps[0].fits(arrays));
+        if let Some((_, steps)) = found {
             return steps.clone();
         }
-        kept.truncate(Self::KEPT - 1);
         kept.push_front((call.digest, make().into()));
+        let mut bytes = 0;
+        let fitting = kept.iter().take(MOST_CALLS).take_while(|(_, steps)| {
+            bytes += steps.iter().map(|step| step.bytes).sum::<usize>();
+            bytes <= MOST_BYTES
+        });
+        let count = fitting.count().max(1);
+        kept.truncate(count);
         kept[0].1.clone()
     }
 }

@@ -1,209 +1,123 @@
-//! The part of a transfer that goes by MPI messages.
+//! The chunks of one direction that go as MPI messages of their own.
 //!
-//! Each end decides for itself whether a chunk is contiguous, a subarray datatype, or packed:
-//! the bytes on the network are the same.
+//! Each end decides for itself whether a chunk is contiguous, a subarray datatype, or packed: the
+//! bytes that travel are the same.
 
 use super::{
-    Endpoints,
-    stream::{Batch, Cursor, Cutting, Stream},
+    chunks::{Chunk, Cursor, Ends, SOURCE},
+    plan::Routes,
 };
 use crate::{
-    geometry::{Route, Slabs},
-    runtime::{Context, Peer},
+    runtime::{Network, Peer, Tag},
     sys::{
-        memory::{Cells, Memory},
-        mpi::{Datatype, Direction, Lane, environment},
+        memory::{Buffer, Memory, Pool},
+        mpi::{Mode, Request, Requests},
     },
 };
 
-const CUTTING: Cutting = Cutting { chunk_bytes: Lane::BYTES / 3, alone_bytes: 2 << 10 };
-/// MPI's datatype engines spend more on a shorter run than our packing does.
-const SHORTEST_SUBARRAY_RUN: usize = 128;
+/// What a collective call keeps in flight in each direction. An exchange between neighbours posts
+/// everything, so that a late neighbour holds up no other.
+const MOST_MESSAGES: usize = 128;
+const MOST_PACKED_BYTES: usize = 3 << 19;
 
-#[allow(clippy::large_enum_variant, reason = "there is one for each batch, made once")]
-enum Way {
-    Packed,
-    /// With the datatypes of a full slab and of a short one, unless they are contiguous.
-    InPlace {
-        cells: Cells,
-        slabs: Slabs,
-        datatypes: [Option<Datatype>; 2],
-    },
-}
-
-impl Way {
-    fn choose(batch: &Batch, chunk_bytes: usize, with_datatypes: bool) -> Option<Self> {
-        let cells = batch.only.clone()?;
-        let slabs = Slabs::new(cells.shape(), chunk_bytes);
-        let [full, short] = [0, slabs.count() - 1].map(|slab| cells.part(&slabs.get(slab)));
-        let datatypes = match full.is_contiguous() {
-            true => [None, None],
-            false if !with_datatypes || full.run() < SHORTEST_SUBARRAY_RUN => return None,
-            false => [
-                Some(Datatype::of(&full)?),
-                (short.bytes() < full.bytes()).then(|| Datatype::of(&short)).flatten(),
-            ],
-        };
-        Some(Self::InPlace { cells, slabs, datatypes })
-    }
-}
-
-struct Connection {
-    peer: usize,
-    stream: Stream,
-    /// One for each batch.
-    ways: Vec<Way>,
-}
-
-pub struct Messages {
-    sends: Vec<Connection>,
-    receives: Vec<Connection>,
-}
-
-impl Messages {
-    pub(super) fn new(
-        sides: &Endpoints,
-        sends: &[(Peer, &Route)],
-        receives: &[(Peer, &Route)],
-    ) -> Self {
-        let cutting = Cutting { chunk_bytes: CUTTING.chunk_bytes.min(sides.chunk), ..CUTTING };
-        // In an exchange both ways, only Open MPI's datatypes measure faster than packing.
-        let with_datatypes = sends.is_empty() || receives.is_empty() || environment::is_open_mpi();
-        let connect = |link: &Peer, stream: Stream| {
-            let ways = stream.batches.iter().map(|batch| {
-                Way::choose(batch, cutting.chunk_bytes, with_datatypes).unwrap_or(Way::Packed)
-            });
-            Connection { peer: link.world_rank, ways: ways.collect(), stream }
-        };
-        Self {
-            sends: sends
-                .iter()
-                .map(|(link, route)| connect(link, sides.packing(&route.pieces, cutting)))
-                .collect(),
-            receives: receives
-                .iter()
-                .map(|(link, route)| connect(link, sides.unpacking(&route.pieces, cutting)))
-                .collect(),
-        }
-    }
-
-    /// Posts as many messages as the lanes hold. `None` if there are none to post.
-    #[inline]
-    pub fn start<'a>(
-        &'a self,
-        context: &'a Context,
-        [from, to]: [Memory<'a>; 2],
-    ) -> Option<Flight<'a>> {
-        if self.sends.is_empty() && self.receives.is_empty() {
-            return None;
-        }
-        let mut receives = Traffic::new(context, &self.receives, Direction::Receive, to);
-        let mut sends = Traffic::new(context, &self.sends, Direction::Send, from);
-        receives.post();
-        sends.post();
-        Some(Flight { sends, receives })
-    }
-}
-
-pub struct Flight<'a> {
-    sends: Traffic<'a>,
-    receives: Traffic<'a>,
-}
-
-impl Flight<'_> {
-    /// Does what can be done without waiting, and tells whether that was anything.
-    pub fn step(&mut self) -> bool {
-        (self.receives.finish_one() | self.receives.post())
-            | (self.sends.finish_one() | self.sends.post())
-    }
-
-    pub fn is_done(&self) -> bool {
-        self.sends.is_done() && self.receives.is_done()
-    }
-}
-
-/// A connection, and a chunk of it.
+/// A route, and a chunk of it.
 type Position = (usize, Cursor);
 
-/// The messages of one direction. They are posted and finished in the same order.
-struct Traffic<'a> {
-    context: &'a Context,
-    connections: &'a [Connection],
-    direction: Direction,
-    array: Memory<'a>,
-    lane: Lane<'a>,
+/// Messages are posted and finished in the same order.
+pub struct Messages<'r, 'a> {
+    routes: &'r Routes,
+    our_end: usize,
+    tag: Tag,
+    requests: &'r mut Requests<'a>,
     to_post: Position,
     to_finish: Position,
+    in_flight: usize,
+    packed_bytes: usize,
 }
 
-impl<'a> Traffic<'a> {
-    fn new(
-        context: &'a Context,
-        connections: &'a [Connection],
-        direction: Direction,
-        array: Memory<'a>,
+impl<'r, 'a> Messages<'r, 'a> {
+    #[inline]
+    pub fn new(
+        routes: &'r Routes,
+        our_end: usize,
+        tag: Tag,
+        requests: &'r mut Requests<'a>,
     ) -> Self {
-        let lane = Lane::new(&context.network, direction, array);
-        Self {
-            context,
-            connections,
-            direction,
-            array,
-            lane,
-            to_post: Default::default(),
-            to_finish: Default::default(),
-        }
+        let start = (routes.messages.start, Cursor::default());
+        let (to_post, to_finish) = (start, start);
+        Self { routes, our_end, tag, requests, to_post, to_finish, in_flight: 0, packed_bytes: 0 }
     }
 
-    fn post(&mut self) -> bool {
-        let mut has_posted = false;
-        while let Some(Connection { peer, stream, ways }) = self.connections.get(self.to_post.0) {
-            let (at, tag) = (self.to_post.1, self.context.array_tag(*peer));
-            let is_posted = match &ways[at.batch] {
-                _ if self.lane.is_full() => false,
-                Way::Packed => self.lane.start_packed(*peer, tag, stream.bytes(at), |chunk| {
-                    stream.copy(at, self.array, chunk)
-                }),
-                Way::InPlace { cells, slabs, datatypes } if slabs.count() == 1 => {
-                    self.lane.start_in_place(*peer, tag, cells, datatypes[0].as_ref())
-                }
-                Way::InPlace { cells, slabs, datatypes } => {
-                    let is_short = stream.bytes(at) < stream.bytes(Cursor { slab: 0, ..at });
-                    self.lane.start_in_place(
-                        *peer,
-                        tag,
-                        &cells.part(&slabs.get(at.slab)),
-                        datatypes[usize::from(is_short)].as_ref(),
-                    )
-                }
-            };
-            if !is_posted {
+    /// The chunk at a position, its peer, and the next position.
+    #[inline]
+    fn at(&self, (route, cursor): Position) -> Option<(Chunk<'r>, &'static Peer, Position)> {
+        let found = self.routes.all[..self.routes.messages.end].get(route)?;
+        let chunk = found.chunks.at(cursor)?;
+        let is_last = found.chunks.is_over(chunk.next);
+        Some((
+            chunk,
+            found.peer,
+            if is_last { (route + 1, Cursor::default()) } else { (route, chunk.next) },
+        ))
+    }
+
+    /// Posts as many as may be in flight, and tells whether that was any. `lasting` are the arrays
+    /// again, if the plan has MPI work on them in place.
+    #[inline]
+    pub fn post(&mut self, network: &Network, arrays: &[Ends], lasting: &[Ends<'a>]) -> bool {
+        let (before, is_bounded) = (self.in_flight, matches!(self.tag, Tag::Data));
+        while let Some((chunk, peer, next)) = self.at(self.to_post) {
+            let (address, first) = (network.address(peer, self.tag), &chunk.segments[0]);
+            let packed_bytes = if first.in_place.is_some() { 0 } else { chunk.bytes() };
+            let is_full = self.in_flight == MOST_MESSAGES
+                || self.packed_bytes + packed_bytes > MOST_PACKED_BYTES;
+            if is_bounded && is_full {
                 break;
+            } else if let Some(how) = &first.in_place {
+                let array = lasting[first.array as usize][self.our_end];
+                self.requests.start_in_place((&first.copy, chunk.slab), how, array, address);
+            } else if self.our_end == SOURCE {
+                let mut packed = Buffer::new(Pool::Sends, packed_bytes);
+                chunk.pack(arrays, Memory::writing(&mut packed));
+                self.requests.push(Request::with_buffer(Mode::Send, packed, address));
+            } else {
+                let room = Buffer::new(Pool::Receives, packed_bytes);
+                self.requests.push(Request::with_buffer(Mode::Receive, room, address));
             }
-            (self.to_post, has_posted) = (self.after(self.to_post), true);
+            self.to_post = next;
+            self.in_flight += 1;
+            self.packed_bytes += packed_bytes;
         }
-        has_posted
+        self.in_flight > before
     }
 
-    fn finish_one(&mut self) -> bool {
-        let (connection, at) = self.to_finish;
-        let is_finished = self.lane.finish_oldest(|chunk| {
-            if self.direction == Direction::Receive {
-                self.connections[connection].stream.copy(at, chunk, self.array);
-            }
-        });
-        if is_finished {
-            self.to_finish = self.after(self.to_finish);
+    /// Finishes the oldest message if it is done. `deliver` gets it, with its route, if it is packed.
+    #[inline]
+    pub fn finish_oldest(&mut self, deliver: impl FnOnce(usize, Cursor, Buffer)) -> bool {
+        let Some(mut request) = self.requests.finish_oldest() else { return false };
+        let (route, cursor) = self.to_finish;
+        self.to_finish = self.at(self.to_finish).expect("a request has a chunk").2;
+        self.in_flight -= 1;
+        if let Some(packed) = request.take_buffer() {
+            self.packed_bytes -= packed.len();
+            deliver(route, cursor, packed);
         }
-        is_finished
+        true
     }
 
-    fn after(&self, (connection, at): Position) -> Position {
-        let stream = &self.connections[connection].stream;
-        stream.next(at).map_or((connection + 1, Cursor::default()), |next| (connection, next))
+    #[inline]
+    pub fn is_done(&self) -> bool {
+        self.to_finish.0 == self.routes.messages.end
     }
 
-    fn is_done(&self) -> bool {
-        self.to_finish.0 == self.connections.len()
+    /// The peer of each message in flight.
+    pub fn peers_in_flight(&self) -> Vec<&'static Peer> {
+        let all = std::iter::successors(self.at(self.to_finish), |(.., next)| self.at(*next));
+        all.take(self.in_flight).map(|(_, peer, _)| peer).collect()
+    }
+
+    /// For a call that has failed.
+    pub fn have_left(&mut self) -> bool {
+        self.requests.are_done()
     }
 }

@@ -17,18 +17,23 @@ fn blocks(shape: &[usize], parts: &[usize]) -> Distribution {
 
 /// Each cell of a piece, from the start of the sender's and of the receiver's block.
 fn cells(piece: &Piece) -> impl Iterator<Item = [Vec<isize>; 2]> {
-    [(0, 0)].into_iter().chain(piece.opposite).flat_map(move |(from_shift, to_shift)| {
-        (0..volume(&piece.shape)).map(move |position| {
-            [(&piece.from, from_shift), (&piece.to, to_shift)].map(|(corner, shift)| {
-                let mut cell: Vec<isize> = corner
-                    .iter()
-                    .zip(unravel(position, &piece.shape))
-                    .map(|(start, at)| start + at as isize)
-                    .collect();
-                cell.last_mut().into_iter().for_each(|last| *last += shift);
-                cell
-            })
-        })
+    let counts: Vec<usize> = piece
+        .shape
+        .iter()
+        .copied()
+        .chain(piece.repeats.iter().map(|repeat| repeat.count))
+        .collect();
+    (0..volume(&counts)).map(move |position| {
+        let index = unravel(position, &counts);
+        let (in_box, steps) = index.split_at(piece.shape.len());
+        let [mut from, mut to] = [&piece.from, &piece.to].map(|corner| {
+            corner.iter().zip(in_box).map(|(start, &at)| start + at as isize).collect::<Vec<_>>()
+        });
+        for (repeat, &step) in piece.repeats.iter().zip(steps) {
+            from[repeat.axis] += step as isize * repeat.from;
+            to[repeat.axis] += step as isize * repeat.to;
+        }
+        [from, to]
     })
 }
 

@@ -1,13 +1,12 @@
 //! A copy between two boxes of cells, cut into bounded slabs and reduced to the fewest loops.
 
 use super::{
-    Cells, Memory,
+    Cells, Memory, Strides,
     kernel::{self, Axis, Plane},
-    view::Anchor,
 };
-use crate::geometry::{Region, Slabs, shape_of};
+use crate::geometry::{Dims, Offsets, Slabs, row_major_strides, shape_of, volume};
 use smallvec::SmallVec;
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::HashMap, rc::Rc, slice};
 
 /// One end of a copy.
 #[derive(Clone, Copy)]
@@ -17,8 +16,22 @@ pub enum End<'a> {
     Packed(usize),
 }
 
-#[derive(Debug)]
+/// Combines a run of whole elements, its second argument, into another.
+pub type Combine<'a> = &'a dyn Fn(&mut [u8], &[u8]);
+
+/// A copy, or a combine, that is ready to run. Boxes that overlap give wrong values or a panic, but
+/// no undefined behaviour.
+#[derive(Clone)]
 pub struct StridedCopy {
+    pattern: Rc<Pattern>,
+    /// Where the source and the destination start, in bytes.
+    offsets: [isize; 2],
+}
+
+/// All of a copy but where its boxes start. The many copies of a transfer have few patterns.
+struct Pattern {
+    /// The source's and the destination's, unless packed.
+    arrays: [Option<Rc<Strides>>; 2],
     /// From one slab to the next. The last of these axes is the one that is cut.
     steps: SmallVec<[Axis; 2]>,
     full: Loops,
@@ -27,49 +40,63 @@ pub struct StridedCopy {
     slabs: usize,
 }
 
-impl StridedCopy {
-    /// The slabs are those of [`Slabs`]. `bypass_cache` is for a destination that is too large to stay
-    /// in the cache anyway.
-    pub fn new(from: End<'_>, to: End<'_>, most_bytes: usize, bypass_cache: bool) -> Self {
-        let ((End::Array(cells), _) | (_, End::Array(cells))) = (from, to) else {
-            panic!("a copy has an array at one end")
-        };
-        assert!(
-            [from, to]
-                .iter()
-                .all(|end| !matches!(end, End::Array(other) if other.shape() != cells.shape()))
-        );
-        let slabs = Slabs::new(cells.shape(), most_bytes);
-        let loops = |shape: &[usize]| {
-            let region: Region = shape.iter().map(|&len| 0..len).collect();
-            let [from, to] = [from, to].map(|end| match end {
-                End::Array(cells) => cells.part(&region),
-                End::Packed(start) => cells.part(&region).packed_at(start),
-            });
-            Loops::new(&from, &to, bypass_cache)
+type Key = (Dims, [Option<(*const Strides, Offsets)>; 2], usize, bool);
+
+/// Makes copies that share their patterns.
+#[derive(Default)]
+pub struct Patterns(HashMap<Key, Rc<Pattern>>);
+
+impl Patterns {
+    /// The slabs are those of [`Slabs`]. `bypass_cache` is for a destination that is too large to
+    /// stay in the cache anyway.
+    pub fn copy(&mut self, ends: [End; 2], most_bytes: usize, bypass_cache: bool) -> StridedCopy {
+        let cells = ends.map(|end| if let End::Array(cells) = end { Some(cells) } else { None });
+        let shape = &cells[0].or(cells[1]).expect("a copy has an array at one end").shape;
+        assert!(cells.iter().flatten().all(|cells| cells.shape == *shape));
+        let arrays = cells.map(|cells| cells.map(|c| (Rc::as_ptr(&c.array), c.strides.clone())));
+        let pattern = (self.0.entry((shape.clone(), arrays, most_bytes, bypass_cache)))
+            .or_insert_with(|| Rc::new(Pattern::new(shape, cells, most_bytes, bypass_cache)));
+        let offsets = ends.map(|end| match end {
+            End::Array(cells) => cells.offset,
+            End::Packed(start) => start.try_into().expect("an offset within a chunk"),
+        });
+        StridedCopy { pattern: pattern.clone(), offsets }
+    }
+
+    /// About how much memory they take.
+    pub fn bytes(&self) -> usize {
+        self.0.len() * (size_of::<Pattern>() + size_of::<Loops>())
+    }
+}
+
+impl Pattern {
+    fn new(shape: &[usize], ends: [Option<&Cells>; 2], most_bytes: usize, bypass: bool) -> Self {
+        let slabs = Slabs::new(shape, most_bytes);
+        let loops = |slab: &[usize]| {
+            let [from, to] =
+                ends.map(|end| end.map_or_else(|| row_major_strides(slab), |c| c.strides.clone()));
+            let axis = |axis: usize| Axis { len: slab[axis], from: from[axis], to: to[axis] };
+            Loops::new(merge_axes((0..slab.len()).map(axis)), volume(slab), bypass)
         };
         let step = |(axis, (&len, &slab)): (usize, (&usize, &usize))| {
-            let stride = |end| {
-                if let End::Array(cells) = end { cells.strides[axis] * slab as isize } else { 0 }
-            };
-            (slab < len).then(|| Axis {
-                len: len.div_ceil(slab),
-                from: stride(from),
-                to: stride(to),
-            })
+            let [from, to] = ends.map(|end| end.map_or(0, |c| c.strides[axis] * slab as isize));
+            (slab < len).then(|| Axis { len: len.div_ceil(slab), from, to })
         };
         let last = shape_of(&slabs.get(slabs.count() - 1));
         Self {
-            steps: cells.shape().iter().zip(slabs.largest()).enumerate().filter_map(step).collect(),
+            arrays: ends.map(|end| end.map(|cells| cells.array.clone())),
+            steps: shape.iter().zip(slabs.largest()).enumerate().filter_map(step).collect(),
             full: loops(slabs.largest()),
             short: (&last[..] != slabs.largest()).then(|| Box::new(loops(&last))),
             slabs: slabs.count(),
         }
     }
+}
 
+impl StridedCopy {
     #[inline]
     pub fn slabs(&self) -> usize {
-        self.slabs
+        self.pattern.slabs
     }
 
     #[inline]
@@ -77,71 +104,131 @@ impl StridedCopy {
         self.loops(slab).bytes
     }
 
+    /// Where a slab ends in the packed bytes at one end of the copy.
+    #[inline]
+    pub fn packed_end(&self, slab: usize) -> usize {
+        self.offsets[usize::from(self.pattern.arrays[0].is_some())] as usize + self.bytes(slab)
+    }
+
     /// How many bytes at a time it copies.
+    #[inline]
     pub fn run_bytes(&self) -> usize {
-        self.full.plane.run
+        self.pattern.full.plane.run
+    }
+
+    /// The same for copies that differ only in where their boxes start.
+    pub fn pattern_id(&self) -> usize {
+        Rc::as_ptr(&self.pattern).addr()
+    }
+
+    /// The axes of a slab in logical order, merged where they continue each other.
+    pub(in crate::sys) fn axes(&self, slab: usize) -> &[Axis] {
+        &self.loops(slab).in_order
+    }
+
+    /// Whether the source, and the destination, is an array.
+    pub(in crate::sys) fn has_arrays(&self) -> [bool; 2] {
+        self.pattern.arrays.each_ref().map(Option::is_some)
     }
 
     #[inline]
     fn loops(&self, slab: usize) -> &Loops {
-        match (&self.short, self.steps.last()) {
+        match (&self.pattern.short, self.pattern.steps.last()) {
             (Some(short), Some(cut)) if slab % cut.len == cut.len - 1 => short,
-            _ => &self.full,
+            _ => &self.pattern.full,
         }
     }
 
-    /// Copies one slab. The two boxes may be in one array; the plan keeps them apart.
+    /// Where a slab starts in the source, or in the destination, once it is shown to lie in there.
     #[inline]
-    pub fn run(&self, slab: usize, from: Memory<'_>, to: Memory<'_>) {
-        assert!(slab < self.slabs);
-        let loops = self.loops(slab);
-        let (mut from, mut to, mut rest) =
-            (from.resolve(&loops.from, false), to.resolve(&loops.to, true), slab);
-        for step in self.steps.iter().rev() {
-            let at = (rest % step.len) as isize;
-            (from, to, rest) = (
-                from.wrapping_offset(at * step.from),
-                to.wrapping_offset(at * step.to),
-                rest / step.len,
-            );
+    pub(in crate::sys) fn start(
+        &self,
+        slab: usize,
+        memory: Memory,
+        is_destination: bool,
+    ) -> *mut u8 {
+        assert!(slab < self.slabs());
+        let end = usize::from(is_destination);
+        let (mut offset, mut rest) = (self.offsets[end], slab);
+        let packed_len = (offset as usize).saturating_add(self.bytes(slab));
+        for step in self.pattern.steps.iter().rev() {
+            offset += (rest % step.len) as isize * [step.from, step.to][end];
+            rest /= step.len;
         }
+        let array = self.pattern.arrays[end].as_deref();
+        memory.first(array, packed_len, is_destination).wrapping_offset(offset)
+    }
+
+    /// Copies one slab.
+    #[inline]
+    pub fn run(&self, slab: usize, from: Memory, to: Memory) {
+        let (loops, from, to) =
+            (self.loops(slab), self.start(slab, from, false), self.start(slab, to, true));
         // SAFETY: both boxes lie in their memory, and the loops visit exactly one slab of them.
-        unsafe { loops.repeat(&loops.outer, from, to) }
+        repeat(&loops.outer, from, to, &|from, to| unsafe {
+            (loops.kernel)(&loops.plane, from, to)
+        });
+    }
+
+    /// Combines one slab into the destination, run by run in logical order. The copy kernels are of
+    /// no use here, since they write some bytes twice.
+    pub fn combine(&self, slab: usize, from: Memory, to: Memory, combine: Combine) {
+        let (outer, run) = match self.axes(slab) {
+            [outer @ .., Axis { len, from: 1, to: 1 }] => (outer, *len),
+            all => (all, 1),
+        };
+        repeat(outer, self.start(slab, from, false), self.start(slab, to, true), &|from, to| {
+            assert!(from.addr().abs_diff(to.addr()) >= run, "a run is combined into itself");
+            // SAFETY: both runs lie in their memory, which is behind no other reference that is
+            // used, and they do not overlap.
+            unsafe { combine(slice::from_raw_parts_mut(to, run), slice::from_raw_parts(from, run)) }
+        });
     }
 }
 
-/// The copy of one slab, as if it were the first.
-#[derive(Debug)]
+/// Calls `visit` with the two addresses of each step of some nested loops.
+#[inline]
+fn repeat(axes: &[Axis], from: *const u8, to: *mut u8, visit: &impl Fn(*const u8, *mut u8)) {
+    let Some((axis, inner)) = axes.split_first() else { return visit(from, to) };
+    for step in 0..axis.len as isize {
+        let (from, to) =
+            (from.wrapping_offset(step * axis.from), to.wrapping_offset(step * axis.to));
+        if inner.is_empty() { visit(from, to) } else { repeat(inner, from, to, visit) }
+    }
+}
+
+type Axes = SmallVec<[Axis; 3]>;
+
+/// Drops axes of one cell, and joins each axis with the next if that continues it at both ends.
+fn merge_axes(axes: impl IntoIterator<Item = Axis>) -> Axes {
+    let mut merged = Axes::new();
+    for axis in axes.into_iter().filter(|axis| axis.len > 1) {
+        let whole = (axis.from * axis.len as isize, axis.to * axis.len as isize);
+        match merged.last_mut() {
+            Some(outer) if (outer.from, outer.to) == whole => {
+                *outer = Axis { len: outer.len * axis.len, ..axis };
+            }
+            _ => merged.push(axis),
+        }
+    }
+    merged
+}
+
+/// The copy of one slab.
 struct Loops {
-    from: Anchor,
-    to: Anchor,
-    outer: SmallVec<[Axis; 2]>,
+    in_order: Axes,
+    /// The same axes, in the order that is fastest, around a plane.
+    outer: Axes,
     plane: Plane,
     kernel: kernel::Kernel,
     bytes: usize,
 }
 
 impl Loops {
-    fn new(from: &Cells, to: &Cells, bypass_cache: bool) -> Self {
-        let all = from.shape.iter().zip(&from.strides).zip(&to.strides);
-        let mut sorted: SmallVec<[Axis; 8]> = all
-            .map(|((&len, &from), &to)| Axis { len, from, to })
-            .filter(|axis| axis.len > 1)
-            .collect();
+    fn new(in_order: Axes, bytes: usize, bypass_cache: bool) -> Self {
+        let mut sorted = in_order.clone();
         sorted.sort_by_key(|axis| Reverse(axis.to.unsigned_abs()));
-
-        let mut outer = SmallVec::<[Axis; 2]>::new();
-        for axis in sorted {
-            match outer.last_mut() {
-                Some(last)
-                    if (last.from, last.to)
-                        == (axis.from * axis.len as isize, axis.to * axis.len as isize) =>
-                {
-                    *last = Axis { len: last.len * axis.len, ..axis };
-                }
-                _ => outer.push(axis),
-            }
-        }
+        let mut outer = merge_axes(sorted);
         let run = match outer.last() {
             Some(&Axis { len, from: 1, to: 1 }) => outer.pop().map_or(1, |_| len),
             _ => 1,
@@ -154,36 +241,13 @@ impl Loops {
         let rows =
             across.map(|index| outer.remove(index)).or_else(|| outer.pop()).unwrap_or(Axis::SINGLE);
         let plane = Plane { rows, columns, run, is_transpose: across.is_some() };
-        let kernel = kernel::choose(run, bypass_cache);
-        Self {
-            bytes: from.bytes(),
-            from: from.anchor.clone(),
-            to: to.anchor.clone(),
-            outer,
-            plane,
-            kernel,
-        }
-    }
-
-    /// # Safety
-    ///
-    /// The cells that `axes` and the plane span from each address are valid and do not overlap.
-    unsafe fn repeat(&self, axes: &[Axis], from: *const u8, to: *mut u8) {
-        // SAFETY: each step stays within the cells that the caller vouches for.
-        unsafe {
-            let Some((axis, inner)) = axes.split_first() else {
-                return (self.kernel)(&self.plane, from, to);
-            };
-            for step in 0..axis.len as isize {
-                self.repeat(inner, from.offset(step * axis.from), to.offset(step * axis.to));
-            }
-        }
+        Self { in_order, outer, plane, kernel: kernel::choose(run, bypass_cache), bytes }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{End, StridedCopy};
+    use super::{End, Patterns};
     use crate::sys::memory::{Cells, RawView};
     use ndarray::{Array3, s};
 
@@ -210,20 +274,19 @@ mod tests {
                 expected.slice_mut(s![.., 1.., ..run]).assign(&from);
 
                 let (reading, writing) = (RawView::reading(&from), RawView::writing(&mut found));
-                let frames = [reading.frame(), writing.frame()];
-                let cells = [(&frames[0], [0, 0, 0]), (&frames[1], [0, 1, 0])]
-                    .map(|(frame, corner)| Cells::new(frame, &corner, from.shape(), None));
-                let copy = StridedCopy::new(
-                    End::Array(&cells[0]),
-                    End::Array(&cells[1]),
+                let arrays = [reading.strides(), writing.strides()];
+                let cells = [(&arrays[0], [0, 0, 0]), (&arrays[1], [0, 1, 0])]
+                    .map(|(array, corner)| Cells::new(array, &corner, from.shape(), &[], |_| 0));
+                let copy = Patterns::default().copy(
+                    cells.each_ref().map(End::Array),
                     rng.usize(run / 2..=2 * from.len()),
                     rng.bool(),
                 );
                 for slab in 0..copy.slabs() {
                     copy.run(
                         slab,
-                        reading.bind(&frames[0]).unwrap(),
-                        writing.bind(&frames[1]).unwrap(),
+                        reading.bind(&arrays[0]).unwrap(),
+                        writing.bind(&arrays[1]).unwrap(),
                     );
                 }
                 assert_eq!(found, expected, "runs of {run}");

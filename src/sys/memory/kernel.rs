@@ -22,7 +22,7 @@ pub struct Plane {
     pub is_transpose: bool,
 }
 
-/// Copies a plane. All its runs must be valid at both addresses, and none may overlap.
+/// Copies a plane. All its runs must be valid at both addresses. They may overlap.
 pub type Kernel = unsafe fn(&Plane, *const u8, *mut u8);
 
 /// Short runs get fixed-size moves, since a call to `memcpy` would cost more than the copy.
@@ -93,7 +93,7 @@ unsafe fn for_each_run(
 
 unsafe fn exact<const N: usize>(plane: &Plane, from: *const u8, to: *mut u8) {
     // SAFETY: a `Kernel` that is chosen for runs of `N` bytes.
-    unsafe { for_each_run(plane, from, to, |from, to| ptr::copy_nonoverlapping(from, to, N)) }
+    unsafe { for_each_run(plane, from, to, |from, to| ptr::copy(from, to, N)) }
 }
 
 /// Covers a run with one move from each end.
@@ -102,8 +102,8 @@ unsafe fn two_moves<const N: usize>(plane: &Plane, from: *const u8, to: *mut u8)
     // SAFETY: a `Kernel` that is chosen for runs of `N` to `2 * N` bytes.
     unsafe {
         for_each_run(plane, from, to, |from, to| {
-            ptr::copy_nonoverlapping(from, to, N);
-            ptr::copy_nonoverlapping(from.add(rest), to.add(rest), N);
+            ptr::copy(from, to, N);
+            ptr::copy(from.add(rest), to.add(rest), N);
         });
     }
 }
@@ -111,7 +111,7 @@ unsafe fn two_moves<const N: usize>(plane: &Plane, from: *const u8, to: *mut u8)
 unsafe fn long(plane: &Plane, from: *const u8, to: *mut u8) {
     let run = plane.run;
     // SAFETY: a `Kernel` for any run.
-    unsafe { for_each_run(plane, from, to, |from, to| ptr::copy_nonoverlapping(from, to, run)) }
+    unsafe { for_each_run(plane, from, to, |from, to| ptr::copy(from, to, run)) }
 }
 
 /// Writes whole cache lines; if `STREAM`, without reading them first or keeping them.
@@ -138,7 +138,7 @@ unsafe fn by_lines<const STREAM: bool>(plane: &Plane, from: *const u8, to: *mut 
             // An ordinary store to a streamed line would fetch it back, so those ends are exact.
             let (first, last) = if STREAM { (head, run - tail) } else { (64, 64) };
             if head > 0 {
-                ptr::copy_nonoverlapping(from, to, first);
+                ptr::copy(from, to, first);
             }
             let mut line = head;
             while line < tail {
@@ -155,7 +155,7 @@ unsafe fn by_lines<const STREAM: bool>(plane: &Plane, from: *const u8, to: *mut 
                 line += 64;
             }
             if tail < run {
-                ptr::copy_nonoverlapping(from.add(run - last), to.add(run - last), last);
+                ptr::copy(from.add(run - last), to.add(run - last), last);
             }
         });
         if STREAM {

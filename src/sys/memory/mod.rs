@@ -1,10 +1,12 @@
 //! Allocation, type-erased views of arrays, and the kernels that copy between them.
 
 pub(in crate::sys) mod allocation;
+mod buffer;
 mod copy;
-mod kernel;
+pub(super) mod kernel;
 mod view;
 
 pub use allocation::{online_cores, zeroed_vec};
-pub use copy::{End, StridedCopy};
+pub use buffer::{Buffer, Pool};
+pub use copy::{Combine, End, Patterns, StridedCopy};
 pub use view::{Cells, Memory, RawView, Strides};

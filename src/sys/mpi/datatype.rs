@@ -1,7 +1,6 @@
 //! Owned, committed MPI datatypes.
 
 use super::{PROCMESH_ORDER_C, byte, check, int};
-use crate::sys::memory::Cells;
 use mpi::{environment, ffi};
 use std::{ffi::c_int, marker::PhantomData};
 
@@ -51,10 +50,9 @@ impl Datatype {
         Self::commit(|made| unsafe { ffi::MPI_Type_create_resized(self.0, 0, extent as _, made) })
     }
 
-    /// The subarray type of `cells`, from their first byte, if their strides nest as a row-major
-    /// array's do.
-    pub fn of(cells: &Cells) -> Option<Self> {
-        let axes = cells.merged_axes();
+    /// The subarray type of cells with these lengths and strides in bytes, from their first byte, if
+    /// the strides nest as a row-major array's do.
+    pub(super) fn of(axes: &[(usize, isize)]) -> Option<Self> {
         let (mut whole, mut part) = (Vec::new(), Vec::new());
         for (index, &(len, stride)) in axes.iter().enumerate() {
             let outer = index

@@ -1,13 +1,19 @@
 //! MPI's life cycle: whether it may be called, ending the job, and a hook in `MPI_Finalize`.
 
 use super::check;
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    sys::process::write_error,
+};
 use mpi::{environment, ffi, topology::SimpleCommunicator, traits::Communicator};
 use std::{
     ffi::{c_int, c_void},
     io::{self, Write},
     process, ptr,
-    sync::{LazyLock, OnceLock},
+    sync::{
+        LazyLock, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     thread,
     time::Duration,
 };
@@ -53,36 +59,65 @@ fn is_main_thread() -> bool {
     is_main != 0
 }
 
-/// Prints a line about this rank in one write, so that the lines of several ranks do not mix.
-pub fn report(message: &str) {
-    let line = format!("procmesh: rank {}: {message}\n", SimpleCommunicator::world().rank());
-    let _ = io::stderr().write_all(line.as_bytes());
+/// Whether MPI is started, and neither finalized nor aborting.
+pub fn is_running() -> bool {
+    environment::is_initialized() && !environment::is_finalized() && !IS_ABORTING.load(Relaxed)
 }
 
-/// Prints the reason and ends every rank of the job.
-pub fn abort(reason: &str) -> ! {
-    report(reason);
-    end_job(Duration::from_millis(100))
+pub fn world_rank() -> usize {
+    SimpleCommunicator::world().rank() as usize
 }
 
-/// Ends every rank after `grace`, which lets the launcher pass on what was printed.
-pub fn end_job(grace: Duration) -> ! {
+pub fn world_size() -> usize {
+    SimpleCommunicator::world().size() as usize
+}
+
+/// For a process that exits with MPI still running, and so never returns to its owner.
+pub fn finalize() {
+    // SAFETY: the callers have checked that MPI is running. Later calls are refused by MPI itself.
+    check(unsafe { ffi::MPI_Finalize() });
+}
+
+static IS_ABORTING: AtomicBool = AtomicBool::new(false);
+static ON_ABORT: OnceLock<fn(&str) -> !> = OnceLock::new();
+
+/// Has [`abort`] go through `handler`. Only the first one given counts.
+pub fn on_abort(handler: fn(&str) -> !) {
+    let _ = ON_ABORT.set(handler);
+}
+
+/// From now on, a further failure is printed at once.
+pub fn begin_abort() {
+    IS_ABORTING.store(true, Relaxed);
     // Another thread may hold the lock on standard output for good.
     let _ = thread::Builder::new().spawn(|| io::stdout().flush());
-    thread::sleep(grace);
+}
+
+/// Reports the reason and ends every rank of the job.
+pub fn abort(reason: &str) -> ! {
+    if let Some(handler) = ON_ABORT.get().filter(|_| !IS_ABORTING.load(Relaxed)) {
+        handler(reason);
+    }
+    begin_abort();
+    write_error(&format!("procmesh: rank {}: {reason}\n", world_rank()));
+    abort_job(1)
+}
+
+/// Ends every rank, after a moment in which the launcher can pass on what was printed.
+pub fn abort_job(status: c_int) -> ! {
+    thread::sleep(Duration::from_millis(100));
     // SAFETY: MPI is running, and the world is a valid communicator.
-    unsafe { ffi::MPI_Abort(ffi::RSMPI_COMM_WORLD, 1) };
+    unsafe { ffi::MPI_Abort(ffi::RSMPI_COMM_WORLD, status) };
     process::abort()
 }
 
-/// Ends the job if `work` panics, since MPI or a peer may still be using the memory that
-/// unwinding would free.
+/// Ends the job if `work` panics, since the ranks would be out of step if that were caught.
 #[inline]
 pub fn abort_on_unwind<R>(work: impl FnOnce() -> R) -> R {
     struct Guard;
     impl Drop for Guard {
         fn drop(&mut self) {
-            abort("panicked while a transfer was under way");
+            abort("panicked in the middle of a collective call");
         }
     }
     let guard = Guard;

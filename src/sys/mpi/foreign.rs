@@ -1,6 +1,6 @@
 //! Communicators that belong to someone else.
 
-use super::{check, environment, int};
+use super::{Request, check, environment};
 use crate::error::{Error, Result};
 use mpi::{ffi, raw::AsRaw, topology::SimpleCommunicator, traits::*};
 use std::marker::PhantomData;
@@ -81,15 +81,11 @@ impl ForeignComm {
             .map_err(|_| refusal("(one that joins several jobs)"))
     }
 
-    /// A communicator of our own with the same members, ordered by `key`. Collective.
-    pub(super) fn reordered(&self, key: usize) -> SimpleCommunicator {
-        // SAFETY: the handle is live, and a split with one colour gives each rank a new
-        // intracommunicator. rsmpi counts on fatal errors, which the parent may have turned off.
-        unsafe {
-            let mut made = ffi::RSMPI_COMM_NULL;
-            check(ffi::MPI_Comm_split(self.0, 0, int(key), &mut made));
-            check(ffi::MPI_Comm_set_errhandler(made, ffi::RSMPI_ERRORS_ARE_FATAL));
-            SimpleCommunicator::from_raw(made)
+    /// Returns once all ranks have called it.
+    pub(crate) fn meet(&self) {
+        let mut barrier = Request::raw_barrier(self.0);
+        while !barrier.is_done() {
+            std::thread::yield_now();
         }
     }
 }

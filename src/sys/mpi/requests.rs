@@ -1,83 +1,199 @@
-//! Messages in flight to and from borrowed memory.
+//! Nonblocking messages, and the one kind of queue that holds them.
 
 use super::{
     Communicator, byte, bytes_in, check, empty_status, environment, int, procmesh_source,
     procmesh_tag,
 };
+use crate::sys::memory::Buffer;
 use mpi::ffi;
-use smallvec::SmallVec;
-use std::{ffi::c_int, marker::PhantomData};
+use std::{cell::RefCell, collections::VecDeque, ffi::c_int, marker::PhantomData, mem};
 
-/// A message in flight. Its memory must outlive it, so dropping it unfinished ends the job.
-pub(super) struct Request(Option<ffi::MPI_Request>);
+/// The other end of a message.
+#[derive(Clone, Copy)]
+pub struct Address<'a> {
+    pub comm: &'a Communicator,
+    pub rank: usize,
+    pub tag: c_int,
+}
 
 /// How to start a message.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Start {
+pub enum Mode {
     Send,
     /// A send that completes only once it is received.
     SynchronousSend,
     Receive,
 }
 
+/// A message in flight. Its memory must outlive it, so dropping it unfinished ends the job.
+pub struct Request {
+    raw: Option<ffi::MPI_Request>,
+    buffer: Option<Buffer>,
+}
+
 impl Request {
     /// # Safety
     ///
-    /// The `count` items of `datatype` at `data` stay valid, and unused by others, until
-    /// [`is_done`](Self::is_done) says so. The value must not be forgotten.
-    pub unsafe fn start(
-        how: Start,
+    /// Until [`is_done`](Self::is_done) says so, the `count` items of `datatype` at `data`:
+    /// - stay allocated, even if the request is forgotten;
+    /// - are behind no reference that is used, except shared ones for a send.
+    #[inline]
+    pub(super) unsafe fn start(
+        mode: Mode,
         data: *mut u8,
         count: usize,
         datatype: ffi::MPI_Datatype,
-        comm: &Communicator,
-        rank: usize,
-        tag: c_int,
+        Address { comm, rank, tag }: Address,
     ) -> Self {
         let (data, count, rank, comm) = (data.cast(), int(count), int(rank), comm.raw());
         // SAFETY: the caller vouches for the memory.
         unsafe {
             let mut raw = ffi::RSMPI_REQUEST_NULL;
-            check(match how {
-                Start::Send => ffi::MPI_Isend(data, count, datatype, rank, tag, comm, &mut raw),
-                Start::SynchronousSend => {
+            check(match mode {
+                Mode::Send => ffi::MPI_Isend(data, count, datatype, rank, tag, comm, &mut raw),
+                Mode::SynchronousSend => {
                     ffi::MPI_Issend(data, count, datatype, rank, tag, comm, &mut raw)
                 }
-                Start::Receive => ffi::MPI_Irecv(data, count, datatype, rank, tag, comm, &mut raw),
+                Mode::Receive => ffi::MPI_Irecv(data, count, datatype, rank, tag, comm, &mut raw),
             });
-            Self(Some(raw))
+            Self { raw: Some(raw), buffer: None }
         }
+    }
+
+    /// Sends `buffer`, or receives at most its length.
+    #[inline]
+    pub fn with_buffer(mode: Mode, mut buffer: Buffer, address: Address) -> Self {
+        // SAFETY: the request owns the buffer, whose heap memory stays put, and gives it up only
+        // once MPI is done.
+        let mut request =
+            unsafe { Self::start(mode, buffer.as_mut_ptr(), buffer.len(), byte(), address) };
+        request.buffer = Some(buffer);
+        request
     }
 
     pub fn barrier(comm: &Communicator) -> Self {
-        // SAFETY: a barrier has no buffer.
+        Self::raw_barrier(comm.raw())
+    }
+
+    pub(super) fn raw_barrier(comm: ffi::MPI_Comm) -> Self {
+        // SAFETY: a barrier has no buffer, and MPI checks the handle.
         unsafe {
             let mut raw = ffi::RSMPI_REQUEST_NULL;
-            check(ffi::MPI_Ibarrier(comm.raw(), &mut raw));
-            Self(Some(raw))
+            check(ffi::MPI_Ibarrier(comm, &mut raw));
+            Self { raw: Some(raw), buffer: None }
         }
     }
 
+    #[inline]
     pub fn is_done(&mut self) -> bool {
-        if let Some(raw) = &mut self.0 {
+        if let Some(raw) = &mut self.raw {
             let mut done = 0;
             // SAFETY: the request is active.
             check(unsafe { ffi::MPI_Test(raw, &mut done, ffi::RSMPI_STATUS_IGNORE) });
-            self.0.take_if(|_| done != 0);
+            self.raw.take_if(|_| done != 0);
         }
-        self.0.is_none()
+        self.raw.is_none()
+    }
+
+    /// The request's buffer, once it is done.
+    #[inline]
+    pub fn take_buffer(&mut self) -> Option<Buffer> {
+        self.is_done().then(|| self.buffer.take())?
     }
 }
 
 impl Drop for Request {
+    #[inline]
     fn drop(&mut self) {
-        if self.0.is_some() {
+        if self.raw.is_some() {
             environment::abort("panicked while messages were in flight");
         }
     }
 }
 
+const USUAL_REQUESTS: usize = 128;
+
+thread_local! {
+    /// Empty queues, kept so that a repeated call allocates nothing. MPI may be finalized in an
+    /// exit handler, so this has no destructor.
+    static IDLE: mem::ManuallyDrop<RefCell<Vec<VecDeque<Request>>>> =
+        const { mem::ManuallyDrop::new(RefCell::new(Vec::new())) };
+}
+
+/// Requests that are finished in the order in which they began, on memory that is borrowed for `'a`.
+pub struct Requests<'a> {
+    pending: VecDeque<Request>,
+    borrows: PhantomData<&'a mut &'a [u8]>,
+}
+
+/// A queue that borrows nothing can be kept, or forgotten.
+impl Default for Requests<'static> {
+    fn default() -> Self {
+        Self { pending: VecDeque::new(), borrows: PhantomData }
+    }
+}
+
+impl Drop for Requests<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.pending.capacity() > 0 {
+            self.pending.clear();
+            IDLE.with(|idle| idle.borrow_mut().push(mem::take(&mut self.pending)));
+        }
+    }
+}
+
+impl<'a> Requests<'a> {
+    /// Lends `work` a queue. If a request is unfinished when `work` returns or panics, the job
+    /// ends, so no message outlives its memory.
+    #[inline]
+    pub fn scope<R>(work: impl FnOnce(&mut Self) -> R) -> R {
+        work(&mut Self { pending: VecDeque::new(), borrows: PhantomData })
+    }
+
+    #[inline]
+    pub fn push(&mut self, request: Request) {
+        if self.pending.capacity() == 0 {
+            let idle = IDLE.with(|idle| idle.borrow_mut().pop());
+            self.pending = idle.unwrap_or_else(|| VecDeque::with_capacity(USUAL_REQUESTS));
+        }
+        self.pending.push_back(request);
+    }
+
+    #[inline]
+    pub fn send(&mut self, data: &'a [u8], to: Address) {
+        let first = data.as_ptr().cast_mut();
+        // SAFETY: the data is borrowed for as long as the queue lives, and is only read.
+        self.push(unsafe { Request::start(Mode::Send, first, data.len(), byte(), to) });
+    }
+
+    #[inline]
+    pub fn receive(&mut self, data: &'a mut [u8], from: Address) {
+        let first = data.as_mut_ptr();
+        // SAFETY: the data is borrowed for as long as the queue lives.
+        self.push(unsafe { Request::start(Mode::Receive, first, data.len(), byte(), from) });
+    }
+
+    /// Takes the oldest request off the queue if it is done.
+    #[inline]
+    pub fn finish_oldest(&mut self) -> Option<Request> {
+        self.pending.front_mut()?.is_done().then(|| self.pending.pop_front())?
+    }
+
+    #[inline]
+    pub fn are_done(&mut self) -> bool {
+        while self.finish_oldest().is_some() {}
+        self.is_empty()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.pending.is_empty()
+    }
+}
+
 /// A message that has arrived and is not yet received.
+#[derive(Clone, Copy)]
 pub struct Envelope {
     pub rank: usize,
     pub tag: c_int,
@@ -86,6 +202,7 @@ pub struct Envelope {
 
 impl Communicator {
     /// Looks for a message, with `None` for any rank or tag. This also lets MPI progress.
+    #[inline]
     pub fn probe(&self, rank: Option<usize>, tag: Option<c_int>) -> Option<Envelope> {
         let (mut found, mut status) = (0, empty_status());
         // SAFETY: both outputs are valid.
@@ -101,76 +218,22 @@ impl Communicator {
         })
     }
 
-    /// Receives a message that [`probe`](Self::probe) found.
-    pub fn receive(&self, envelope: &Envelope, into: &mut [u8]) {
+    /// Blocks, so it is only for a message that is known to have been sent.
+    #[inline]
+    pub fn receive(&self, rank: usize, tag: c_int, into: &mut [u8]) {
         let (mut spare, len) = (0u8, int(into.len()));
         let data = if into.is_empty() { &raw mut spare } else { into.as_mut_ptr() };
         // SAFETY: `data` has room for `len` bytes, and MPI refuses a longer message.
         check(unsafe {
-            ffi::MPI_Recv(
-                data.cast(),
-                len,
-                byte(),
-                int(envelope.rank),
-                envelope.tag,
-                self.raw(),
-                ffi::RSMPI_STATUS_IGNORE,
-            )
+            let status = ffi::RSMPI_STATUS_IGNORE;
+            ffi::MPI_Recv(data.cast(), len, byte(), int(rank), tag, self.raw(), status)
         });
     }
-}
 
-/// Messages to and from slices that stay borrowed. Long slices go as several messages, and empty
-/// ones as none. The value must not be forgotten.
-pub struct Requests<'a> {
-    comm: &'a Communicator,
-    pending: SmallVec<[Request; 2]>,
-    borrows: PhantomData<&'a mut &'a [u8]>,
-}
-
-impl<'a> Requests<'a> {
-    pub fn new(comm: &'a Communicator) -> Self {
-        Self { comm, pending: SmallVec::new(), borrows: PhantomData }
-    }
-
-    pub fn send(&mut self, data: &'a [u8], rank: usize, tag: c_int) {
-        for chunk in data.chunks(self.comm.chunk) {
-            // SAFETY: the chunk is borrowed for as long as the request lives, and is only read.
-            self.pending.push(unsafe {
-                Request::start(
-                    Start::Send,
-                    chunk.as_ptr().cast_mut(),
-                    chunk.len(),
-                    byte(),
-                    self.comm,
-                    rank,
-                    tag,
-                )
-            });
-        }
-    }
-
-    pub fn receive(&mut self, data: &'a mut [u8], rank: usize, tag: c_int) {
-        for chunk in data.chunks_mut(self.comm.chunk) {
-            // SAFETY: the chunk is borrowed for as long as the request lives.
-            self.pending.push(unsafe {
-                Request::start(
-                    Start::Receive,
-                    chunk.as_mut_ptr(),
-                    chunk.len(),
-                    byte(),
-                    self.comm,
-                    rank,
-                    tag,
-                )
-            });
-        }
-    }
-
-    pub fn are_done(&mut self) -> bool {
-        while self.pending.last_mut().is_some_and(Request::is_done) {
-            self.pending.pop();
-        }
-        self.pending.is_empty()
+    /// Receives a message that [`probe`](Self::probe) found.
+    pub fn receive_vec(&self, envelope: Envelope) -> Vec<u8> {
+        let mut data = vec![0; envelope.bytes];
+        self.receive(envelope.rank, envelope.tag, &mut data);
+        data
     }
 }

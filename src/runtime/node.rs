@@ -1,0 +1,61 @@
+//! The ranks that share memory with this one.
+
+use crate::{
+    error::Result,
+    sys::{
+        memory::online_cores,
+        mpi::{Communicator, Max, Queues, Reduce, Window},
+    },
+};
+use bytemuck::{bytes_of, cast_slice_mut};
+use std::cell::{Ref, RefCell};
+
+pub struct Node {
+    /// World ranks, sorted.
+    pub ranks: Vec<usize>,
+    /// Whether there are more ranks than cores.
+    pub is_crowded: bool,
+    /// The size of a header with its payload; the same on all nodes.
+    pub slot_bytes: usize,
+    queues: RefCell<Option<Queues>>,
+}
+
+impl Node {
+    /// Collective over `everyone`.
+    pub fn new(everyone: &Communicator, me: usize, use_windows: bool) -> Result<Self> {
+        let comm = everyone.split_shared()?;
+        let mut ranks = vec![0; comm.size];
+        comm.gather(bytes_of(&me), cast_slice_mut(&mut ranks), None);
+
+        // Each pair of ranks has its own slots, so they shrink on a large node.
+        let mut largest_node = [ranks.len() as i64];
+        everyone.reduce(None, &mut largest_node, Max, Reduce::All);
+        let slot_bytes =
+            ((128 << 10) / largest_node[0] as usize).next_power_of_two().clamp(512, 4096);
+
+        let bytes = Queues::bytes_for(ranks.len(), slot_bytes);
+        let window = (use_windows && ranks.len() > 1)
+            .then(|| Window::allocate(&comm, &ranks, bytes, ranks.len()));
+        let barrier = || mpi::traits::CommunicatorCollectives::barrier(comm.as_mpi());
+        let queues = window.flatten().map(|window| Queues::new(window, slot_bytes, barrier));
+        comm.free();
+        let is_crowded = ranks.len() > online_cores();
+        Ok(Self { ranks, is_crowded, slot_bytes, queues: queues.into() })
+    }
+
+    /// The ranks that we reach through the queues.
+    pub fn ranks_in_queues(&self) -> &[usize] {
+        if self.queues.borrow().is_some() { &self.ranks } else { &[] }
+    }
+
+    /// Only for peers that have a place in them.
+    #[inline]
+    pub fn queues(&self) -> Ref<'_, Queues> {
+        Ref::map(self.queues.borrow(), |queues| queues.as_ref().expect("a peer is on the node"))
+    }
+
+    /// Collective over the node.
+    pub fn free_queues(&self) {
+        self.queues.take().into_iter().for_each(Queues::free);
+    }
+}

@@ -1,0 +1,76 @@
+//! Holding a panic's message back for a moment, so that ranks which panic alike print it once.
+
+use crate::sys::process::write_error;
+use std::{
+    any::Any,
+    backtrace::{Backtrace, BacktraceStatus},
+    mem,
+    panic::{self, PanicHookInfo},
+    sync::{Mutex, MutexGuard, PoisonError},
+    thread::{self, ThreadId},
+    time::Duration,
+};
+
+/// A panic that has not ended the job by then was caught, or its unwinding is stuck.
+const HELD_FOR: Duration = Duration::from_secs(1);
+
+static UNREPORTED: Mutex<Vec<(ThreadId, String)>> = Mutex::new(Vec::new());
+
+fn unreported() -> MutexGuard<'static, Vec<(ThreadId, String)>> {
+    UNREPORTED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Runs `work` with our hook in place of the program's.
+pub fn holding_back<R>(work: impl FnOnce() -> R) -> R {
+    let earlier = panic::take_hook();
+    panic::set_hook(Box::new(hold_back));
+    let result = work();
+    panic::set_hook(earlier);
+    print_unreported();
+    result
+}
+
+fn hold_back(info: &PanicHookInfo) {
+    let place = info.location().map(|place| format!(" at {place}")).unwrap_or_default();
+    let mut text = format!("panicked{place}: {}", message(info.payload()));
+    let backtrace = Backtrace::capture();
+    if backtrace.status() == BacktraceStatus::Captured {
+        text += &format!("\n{backtrace}");
+    }
+    let this_thread = thread::current().id();
+    let is_second = unreported().iter().any(|(thread, _)| *thread == this_thread);
+    unreported().push((this_thread, text));
+
+    // The process may abort as soon as we return. Only the `Debug` text tells of that so far.
+    let may_abort =
+        is_second || cfg!(panic = "abort") || format!("{info:?}").contains("can_unwind: false");
+    let print_later = || {
+        thread::sleep(HELD_FOR);
+        print_unreported();
+    };
+    if may_abort || thread::Builder::new().spawn(print_later).is_err() {
+        print_unreported();
+    }
+}
+
+pub(super) fn print_unreported() {
+    take_unreported().iter().for_each(|text| write_error(&format!("a thread {text}\n")));
+}
+
+pub(super) fn take_unreported() -> Vec<String> {
+    mem::take(&mut *unreported()).into_iter().map(|(_, text)| text).collect()
+}
+
+/// The report of a panic that has been caught: with its place, if we still hold that.
+pub fn describe(payload: &(dyn Any + Send)) -> String {
+    let (mut held, message) = (unreported(), message(payload));
+    match held.iter().rposition(|(_, text)| text.contains(message)) {
+        Some(index) => held.remove(index).1,
+        None => format!("panicked: {message}"),
+    }
+}
+
+pub fn message(payload: &(dyn Any + Send)) -> &str {
+    let owned = payload.downcast_ref::<String>().map(String::as_str);
+    owned.or(payload.downcast_ref::<&str>().copied()).unwrap_or("(no message)")
+}

@@ -1,0 +1,84 @@
+//! The other ranks of a context, and what has passed between us and each of them.
+
+use std::cell::{Cell, OnceCell};
+
+/// One other rank, or this one.
+pub struct Peer {
+    pub world_rank: usize,
+    /// Its rank in the context's private communicators.
+    pub(super) rank: usize,
+    /// Its number in the node's queues, if data goes that way.
+    pub node_rank: Option<usize>,
+    pub(super) headers_sent: Counter,
+    pub(super) headers_expected: Counter,
+    /// How many `exchange_halo_while` with it are running their closures.
+    pub(super) open_exchanges: Cell<u32>,
+}
+
+/// Peers are made on first use, since most ranks of a large job never talk to each other.
+pub struct Peers {
+    /// World ranks, sorted.
+    members: Vec<usize>,
+    /// Those that we reach through shared memory, sorted.
+    in_queues: Vec<usize>,
+    table: Vec<OnceCell<Box<Peer>>>,
+}
+
+impl Peers {
+    pub fn new(members: Vec<usize>, in_queues: Vec<usize>) -> Self {
+        Self { table: members.iter().map(|_| OnceCell::new()).collect(), members, in_queues }
+    }
+
+    pub fn members(&self) -> &[usize] {
+        &self.members
+    }
+
+    pub fn node_rank(&self, world_rank: usize) -> Option<usize> {
+        self.in_queues.binary_search(&world_rank).ok()
+    }
+
+    /// A member's rank in the context's private communicators.
+    #[inline]
+    pub fn rank_of(&self, world_rank: usize) -> usize {
+        match self.members.get(world_rank) {
+            Some(&same) if same == world_rank => same,
+            _ => self.members.binary_search(&world_rank).expect("a member of the context"),
+        }
+    }
+
+    #[inline]
+    pub fn by_world_rank(&self, world_rank: usize) -> &Peer {
+        self.by_rank(self.rank_of(world_rank))
+    }
+
+    #[inline]
+    pub fn by_rank(&self, rank: usize) -> &Peer {
+        self.table[rank].get_or_init(|| {
+            Box::new(Peer {
+                world_rank: self.members[rank],
+                rank,
+                node_rank: self.node_rank(self.members[rank]),
+                headers_sent: Counter::default(),
+                headers_expected: Counter::default(),
+                open_exchanges: Cell::new(0),
+            })
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct Counter(Cell<u64>);
+
+impl Counter {
+    #[inline]
+    pub fn get(&self) -> u64 {
+        self.0.get()
+    }
+
+    /// Counts one more, and returns the new count.
+    #[inline]
+    pub fn next(&self) -> u64 {
+        self.0.set(self.get() + 1);
+        self.get()
+    }
+}

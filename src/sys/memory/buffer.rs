@@ -1,0 +1,98 @@
+//! Byte buffers that are used again, so that a repeated call allocates nothing.
+
+use std::{
+    cell::RefCell,
+    mem::{self, ManuallyDrop},
+    ops::{Deref, DerefMut, Range},
+};
+
+const SMALLEST: usize = 256;
+
+/// Sends and receives finish in no fixed order, so each has its own pool. The number of buffers
+/// that a call takes from a pool is then the same every time.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pool {
+    Sends,
+    Receives,
+}
+
+/// Buffers are made of these, so that they are aligned for any number.
+type Block = u128;
+
+/// For each pool, the idle buffers of each power of two.
+type Idle = [[Vec<Box<[Block]>>; usize::BITS as usize]; 2];
+
+thread_local! {
+    /// MPI may be finalized in an exit handler, so this has no destructor.
+    static IDLE: ManuallyDrop<RefCell<Idle>> = const {
+        ManuallyDrop::new(RefCell::new([const { [const { Vec::new() }; _] }; _]))
+    };
+}
+
+/// Bytes with unspecified values, which go back to their pool on drop.
+pub struct Buffer {
+    blocks: Box<[Block]>,
+    used: Range<usize>,
+    pool: Pool,
+}
+
+impl Buffer {
+    /// For sizes that the crate bounds, not for a user's.
+    #[inline]
+    pub fn new(pool: Pool, len: usize) -> Self {
+        let capacity = len.max(SMALLEST).next_power_of_two();
+        let idle =
+            IDLE.with(|idle| idle.borrow_mut()[pool as usize][capacity.ilog2() as usize].pop());
+        let blocks =
+            idle.unwrap_or_else(|| bytemuck::zeroed_slice_box(capacity / size_of::<Block>()));
+        Self { blocks, used: 0..len, pool }
+    }
+
+    /// A copy of `bytes` that can grow to `capacity`.
+    #[inline]
+    pub fn holding(pool: Pool, bytes: &[u8], capacity: usize) -> Self {
+        let mut buffer = Self::new(pool, capacity);
+        buffer.keep(0..0);
+        buffer.append(bytes);
+        buffer
+    }
+
+    /// Narrows the buffer to a part of what it holds.
+    #[inline]
+    pub fn keep(&mut self, part: Range<usize>) {
+        assert!(part.start <= part.end && part.end <= self.used.len());
+        self.used = self.used.start + part.start..self.used.start + part.end;
+    }
+
+    /// There must be room.
+    #[inline]
+    pub fn append(&mut self, bytes: &[u8]) {
+        let old_len = self.used.len();
+        self.used.end += bytes.len();
+        self[old_len..].copy_from_slice(bytes);
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &bytemuck::cast_slice(&self.blocks)[self.used.clone()]
+    }
+}
+
+impl DerefMut for Buffer {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut bytemuck::cast_slice_mut(&mut self.blocks)[self.used.clone()]
+    }
+}
+
+impl Drop for Buffer {
+    #[inline]
+    fn drop(&mut self) {
+        let (class, blocks) = (size_of_val(&*self.blocks).ilog2(), mem::take(&mut self.blocks));
+        IDLE.with(|idle| idle.borrow_mut()[self.pool as usize][class as usize].push(blocks));
+    }
+}

@@ -1,0 +1,290 @@
+//! Running a plan: for a whole team, or between neighbours.
+
+use super::{
+    Endpoints,
+    chunks::{Cursor, DESTINATION, Ends, SOURCE},
+    messages::Messages,
+    on_node::OnNode,
+    plan::CompiledPlan,
+    state::{State, Target},
+};
+use crate::{
+    error::Result,
+    runtime::{Attachments, Call, Expected, NeighborCheck, Peer, Tag, Team},
+    sys::{
+        memory::{Buffer, Combine, Memory},
+        mpi::{Requests, environment::abort_on_unwind},
+        shm::Outbox,
+    },
+};
+use smallvec::SmallVec;
+use std::cell::RefCell;
+
+/// One run of a plan. MPI may work on memory that is borrowed for `'a`.
+struct Run<'r, 'a> {
+    plan: &'r CompiledPlan,
+    state: &'r mut State,
+    sends: Messages<'r, 'a>,
+    receives: Messages<'r, 'a>,
+}
+
+impl CompiledPlan {
+    #[inline]
+    fn with_run<'a, R>(&self, tag: Tag, work: impl FnOnce(&mut Run<'_, 'a>) -> R) -> R {
+        abort_on_unwind(|| {
+            State::with(self, |state| {
+                Requests::scope(|sent| {
+                    Requests::scope(|received| {
+                        let sends = Messages::new(&self.sends, SOURCE, tag, sent);
+                        let receives = Messages::new(&self.receives, DESTINATION, tag, received);
+                        work(&mut Run { plan: self, state, sends, receives })
+                    })
+                })
+            })
+        })
+    }
+
+    /// Gives `work` the node's queues, if the plan uses them.
+    #[inline]
+    fn with_queues<'a, R>(
+        &self,
+        target: Target<'_, 'a>,
+        arrays: &[Endpoints<'a>],
+        work: impl FnOnce(Option<&OnNode<'_, 'a>>) -> R,
+    ) -> R {
+        if self.pushes.is_empty() && self.pops.is_empty() {
+            return work(None);
+        }
+        let queues = &*self.context.queues();
+        queues.with_loans(|loans| work(Some(&OnNode { queues, loans, target, first: &arrays[0] })))
+    }
+
+    /// Moves the cells if `team` agrees on the call, and otherwise writes nothing. Without a team,
+    /// the ranks have agreed already. A plan that combines needs `combine`.
+    pub fn run<'a>(
+        &'a self,
+        call: &Call,
+        team: Option<&Team>,
+        arrays: &[Endpoints<'a>],
+        combine: Option<Combine>,
+    ) -> Result<()> {
+        let (context, ends) = (self.context, &self.bind(arrays));
+        let target = Target { plan: self, arrays: ends, combine };
+        let attached = Attached { plan: self, arrays: ends, kept: RefCell::default() };
+        let has_attached = !(self.sends.attached.is_empty() && self.receives.attached.is_empty());
+        let attachments = has_attached.then_some(&attached as &dyn Attachments);
+        let agreement = team.map(|team| team.propose(call, attachments)).transpose()?;
+        self.with_run(Tag::Data, |run| {
+            self.with_queues(target, arrays, |on_node| {
+                if let Some(agreement) = agreement {
+                    // The first data travels while the headers do.
+                    run.sends.post(context.network(), ends, ends);
+                    on_node.map(|node| node.push(&mut run.state.pushes, Outbox::Early, |_| true));
+                    agreement.decide(|| {
+                        on_node.inspect(|node| node.queues.retract());
+                        let receivers = run.sends.peers_in_flight().into_iter();
+                        context.retract(call, receivers, || run.sends.have_left());
+                    })?;
+                    on_node.inspect(|node| node.queues.confirm());
+                }
+                run.begin_writing(target);
+                for (route, packed) in attached.kept.borrow_mut().drain(..) {
+                    run.state.arrivals.deliver(target, route, Cursor::default(), &packed);
+                }
+                while !run.is_done(on_node) {
+                    context.wait_until(call, || {
+                        run.step(target, ends, on_node) || run.is_done(on_node)
+                    });
+                }
+                Ok(())
+            })
+        })
+    }
+
+    /// Moves the cells, and checks only with the neighbours that they make the same call.
+    pub fn exchange<'a>(
+        &'a self,
+        call: &Call,
+        team: &Team,
+        arrays: &[Endpoints<'a>],
+        combine: Option<Combine>,
+    ) {
+        let (check, ends) = (NeighborCheck::new(team, call), &self.bind(arrays));
+        self.with_run(Tag::Halo(call.digest), |run| {
+            run.start_exchange(&check, ends, ends);
+            run.finish_exchange(&check, Target { plan: self, arrays: ends, combine }, arrays, ends);
+        });
+    }
+
+    /// [`exchange`](Self::exchange), with `work` running while messages travel. Meanwhile only our
+    /// own buffers are in use, so `work` may read the arrays that `endpoints` finds in `owner`, and
+    /// make calls of its own.
+    pub fn exchange_while<O, R>(
+        &self,
+        call: &Call,
+        team: &Team,
+        owner: &mut O,
+        endpoints: impl Fn(&mut O) -> SmallVec<[Endpoints<'_>; 1]>,
+        work: impl FnOnce(&O) -> R,
+    ) -> R {
+        let check = NeighborCheck::new(team, call);
+        self.with_run(Tag::Halo(call.digest), |run| {
+            run.start_exchange(&check, &self.bind(&endpoints(owner)), &[]);
+            // On a node the cores do the copying, so nothing is gained by starting it early.
+            let result = check.while_open(&self.neighbors, || work(owner));
+            let arrays = endpoints(owner);
+            let target = Target { plan: self, arrays: &self.bind(&arrays), combine: None };
+            run.finish_exchange(&check, target, &arrays, &[]);
+            result
+        })
+    }
+}
+
+impl<'a> Run<'_, 'a> {
+    /// Posts everything that goes between nodes.
+    fn start_exchange(&mut self, check: &NeighborCheck, arrays: &[Ends], lasting: &[Ends<'a>]) {
+        let plan = self.plan;
+        let expect = |&peer: &&'static Peer| peer.node_rank.is_none().then(|| check.expect(peer));
+        self.state.expected.extend(plan.neighbors.iter().map(expect));
+        self.receives.post(plan.context.network(), arrays, lasting);
+        let attached = Attached { plan, arrays, kept: RefCell::default() };
+        for peer in plan.neighbors.iter().filter(|peer| peer.node_rank.is_none()) {
+            check.send_with(peer, attached.bytes_for(peer), |room| attached.pack(peer, room));
+        }
+        self.sends.post(plan.context.network(), arrays, lasting);
+    }
+
+    /// Each neighbour is served as soon as its own header has come, whatever the others do.
+    fn finish_exchange<'m>(
+        &mut self,
+        check: &NeighborCheck,
+        target: Target<'_, 'm>,
+        arrays: &[Endpoints<'m>],
+        lasting: &[Ends<'a>],
+    ) {
+        let plan = self.plan;
+        for (&peer, expected) in plan.neighbors.iter().zip(&mut self.state.expected) {
+            if peer.node_rank.is_some() {
+                *expected = Some(check.expect(peer));
+                check.send(peer);
+            }
+        }
+        plan.with_queues(target, arrays, |on_node| {
+            if let Some(node) = on_node {
+                node.push(&mut self.state.pushes, Outbox::Early, |_| true);
+                // A difference ends the job, so nothing is ever retracted.
+                node.queues.confirm();
+            }
+            self.begin_writing(target);
+            loop {
+                let missing = self.state.expected.iter().flatten().next().map(Expected::awaited);
+                if missing.is_none() && self.is_done(on_node) {
+                    break check.finish();
+                }
+                check.wait_until(missing, || {
+                    self.check_headers(check, target) | self.step(target, lasting, on_node)
+                        || (missing.is_none() && self.is_done(on_node))
+                });
+            }
+        });
+    }
+
+    #[inline]
+    fn check_headers(&mut self, check: &NeighborCheck, target: Target) -> bool {
+        let mut has_moved = false;
+        for slot in &mut self.state.expected {
+            let Some(expected) = slot else { continue };
+            let Some(data) = check.poll(expected) else { continue };
+            if let Some((route, packed)) = self.plan.receives.attached_for(expected.from).zip(data)
+            {
+                self.state.arrivals.deliver(target, route, Cursor::default(), &packed);
+            }
+            (*slot, has_moved) = (None, true);
+        }
+        has_moved
+    }
+
+    /// This rank's own cells are combined before any other's.
+    #[inline]
+    fn begin_writing(&mut self, target: Target) {
+        while target.combine.is_some() && self.step_local(target) {}
+    }
+
+    #[inline]
+    fn step_local(&mut self, target: Target) -> bool {
+        let Some(chunk) = self.plan.local.at(self.state.local) else { return false };
+        chunk.apply(target.combine, |array| target.arrays[array]);
+        self.state.local = chunk.next;
+        true
+    }
+
+    /// Does what can be done without waiting, and tells whether that was anything. The kinds of
+    /// work take turns by the chunk, so that none waits for another, and so that parts of the same
+    /// rows are written while those rows are in the cache.
+    #[inline]
+    fn step(&mut self, target: Target, lasting: &[Ends<'a>], on_node: Option<&OnNode>) -> bool {
+        let State { pushes, pops, expected, arrivals, .. } = &mut *self.state;
+        let (plan, network, mut has_moved) = (self.plan, self.plan.context.network(), false);
+        if !self.receives.is_done() {
+            has_moved |= (self.receives)
+                .finish_oldest(|route, at, packed| arrivals.deliver(target, route, at, &packed));
+            has_moved |= self.receives.post(network, target.arrays, lasting);
+        }
+        if !self.sends.is_done() {
+            has_moved |= self.sends.finish_oldest(|_, _, _| ());
+            has_moved |= self.sends.post(network, target.arrays, lasting);
+        }
+        if let Some(node) = on_node {
+            let is_checked = |peer: &Peer| {
+                let index = plan.neighbors.binary_search_by_key(&peer.world_rank, |p| p.world_rank);
+                index.ok().is_none_or(|index| expected[index].is_none())
+            };
+            has_moved |= node.push(pushes, Outbox::Agreed, is_checked);
+            has_moved |= node.pop(pops, arrivals, is_checked);
+        }
+        has_moved | self.step_local(target)
+    }
+
+    #[inline]
+    fn is_done(&self, on_node: Option<&OnNode>) -> bool {
+        let State { local, pushes, pops, .. } = &*self.state;
+        self.plan.local.is_over(*local)
+            && self.sends.is_done()
+            && self.receives.is_done()
+            && pushes.iter().chain(pops).all(Option::is_none)
+            && on_node.is_none_or(|node| node.loans.are_returned())
+    }
+}
+
+/// The routes that travel with headers.
+struct Attached<'r> {
+    plan: &'r CompiledPlan,
+    arrays: &'r [Ends<'r>],
+    /// What has come, by route. An agreement among 2²⁰ ranks has about this many partners.
+    kept: RefCell<SmallVec<[(usize, Buffer); 20]>>,
+}
+
+impl Attached<'_> {
+    fn chunk_for(&self, to: &Peer) -> Option<super::chunks::Chunk<'_>> {
+        let sends = &self.plan.sends;
+        sends.all[sends.attached_for(to)?].chunks.at(Cursor::default())
+    }
+}
+
+impl Attachments for Attached<'_> {
+    fn bytes_for(&self, to: &Peer) -> usize {
+        self.chunk_for(to).map_or(0, |chunk| chunk.bytes())
+    }
+
+    fn pack(&self, to: &Peer, room: &mut [u8]) {
+        if let Some(chunk) = self.chunk_for(to) {
+            chunk.pack(self.arrays, Memory::writing(room));
+        }
+    }
+
+    fn keep(&self, from: &Peer, data: Buffer) {
+        self.kept
+            .borrow_mut()
+            .extend(self.plan.receives.attached_for(from).map(|route| (route, data)));
+    }
+}

@@ -12,6 +12,7 @@ mod halos;
 mod hosts;
 mod large;
 mod launching;
+mod limits;
 mod meshes;
 mod nodes;
 #[path = "../common/python.rs"]

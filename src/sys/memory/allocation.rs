@@ -1,8 +1,9 @@
 //! Allocation that can fail, and what the operating system says about memory.
 
+use super::cgroup;
 use crate::error::{Error, Result};
 use bytemuck::Pod;
-use std::{fs, io, mem::MaybeUninit, path::Path, sync::LazyLock};
+use std::{fs, io, path::Path, sync::OnceLock};
 
 /// Past this size, huge pages save most of the page faults and TLB misses.
 const LARGE: usize = 4 << 20;
@@ -50,35 +51,18 @@ fn advise(memory: &mut [u8], advice: libc::c_int) -> io::Result<()> {
     }
 }
 
-/// Free bytes where MPI keeps its shared windows, or 0 if we cannot write there.
-pub(in crate::sys) fn free_shared_memory() -> u128 {
-    let (folder, mut facts) = (c"/dev/shm".as_ptr(), MaybeUninit::uninit());
-    // SAFETY: the path is a C string, and `facts` is read only once `statvfs` has filled it.
-    unsafe {
-        if libc::access(folder, libc::W_OK) != 0 || libc::statvfs(folder, facts.as_mut_ptr()) != 0 {
-            return 0;
-        }
-        facts.assume_init().f_bavail as u128 * facts.assume_init().f_frsize as u128
-    }
-}
-
 /// The machine's memory, or the limit that a container or a batch system has set.
-fn usable_memory() -> u128 {
-    static BYTES: LazyLock<u128> = LazyLock::new(|| {
-        let installed =
-            system_value(libc::_SC_PHYS_PAGES) as u128 * system_value(libc::_SC_PAGESIZE) as u128;
-        let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-        let ours = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
-        let limit = |group| {
-            fs::read_to_string(Path::new("/sys/fs/cgroup").join(group).join("memory.max"))
-                .ok()?
-                .trim()
-                .parse()
-                .ok()
-        };
-        Path::new(ours).ancestors().filter_map(limit).fold(installed, u128::min)
-    });
-    *BYTES
+pub(super) fn usable_memory() -> u128 {
+    static BYTES: OnceLock<u128> = OnceLock::new();
+    if let Some(&bytes) = BYTES.get() {
+        return bytes;
+    }
+    let installed =
+        system_value(libc::_SC_PHYS_PAGES) as u128 * system_value(libc::_SC_PAGESIZE) as u128;
+    // A failure is not kept: it may only mean that no descriptor is free just now.
+    let Ok(groups) = fs::read_to_string("/proc/self/cgroup") else { return installed };
+    let limit = cgroup::memory_limit(Path::new("/sys/fs/cgroup"), &groups);
+    *BYTES.get_or_init(|| installed.min(limit.unwrap_or(u128::MAX)))
 }
 
 /// The node's cores. The standard library counts only those that this rank is bound to.

@@ -2,8 +2,10 @@
 
 pub(in crate::sys) mod allocation;
 mod buffer;
+mod cgroup;
 mod copy;
 pub(super) mod kernel;
+pub(super) mod room;
 mod view;
 
 pub use allocation::{online_cores, zeroed_vec};

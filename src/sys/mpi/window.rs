@@ -4,19 +4,18 @@ use super::{
     Communicator, Max, Min, PROCMESH_MODE_NOCHECK, PROCMESH_WIN_MODEL, PROCMESH_WIN_UNIFIED,
     Reduce, Sum, check, environment, int, requests::Request,
 };
-use crate::sys::memory::allocation;
+use crate::sys::memory::{allocation, room};
 use mpi::ffi;
 use std::{
     cell::Cell,
+    env,
     ffi::c_int,
+    path::PathBuf,
     ptr,
     rc::Rc,
     thread,
     time::{Duration, Instant},
 };
-
-/// MPI's own shared segments grow as they are used, so this much is left free for each rank.
-const RESERVE_PER_RANK: u128 = 4 << 20;
 
 thread_local! {
     static LAST_ID: Cell<u64> = const { Cell::new(0) };
@@ -57,9 +56,7 @@ impl Window {
         let padded = bytes.saturating_add(Self::ALIGN);
         let mut total = [padded as f64];
         comm.reduce(None, &mut total, Sum, Reduce::All);
-        // Open MPI wants 5% to spare, and refuses on one rank alone otherwise.
-        let needed = total[0] as u128 * 17 / 16 + RESERVE_PER_RANK * node_ranks as u128;
-        if !all_say(needed <= allocation::free_shared_memory()) {
+        if !all_say(room::fits_window(&backing_folder(), total[0] as u128, node_ranks)) {
             return None;
         }
         let mut id = [LAST_ID.get() + 1];
@@ -67,16 +64,7 @@ impl Window {
         LAST_ID.set(id[0]);
 
         let handle = create(comm, padded);
-        let (start, mut all_are_back) = (Instant::now(), Request::barrier(comm));
-        while !all_are_back.is_done() {
-            // MPI can refuse on one rank and leave the others inside the call.
-            if handle.is_none() && start.elapsed() > Duration::from_secs(3) {
-                environment::abort(
-                    "MPI could not make a shared window; set PROCMESH_TRANSPORT=messages",
-                );
-            }
-            thread::yield_now();
-        }
+        wait_until_all_are_back(comm, handle.is_none());
         if !all_say(handle.is_some()) {
             // Freeing would wait for the ranks that have no window.
             return None;
@@ -89,10 +77,14 @@ impl Window {
             me: comm.rank,
             capacity: bytes,
         };
-        window.segments = (0..comm.size).map(|rank| window.query(rank)).collect();
-        // SAFETY: the segment is ours, and no peer knows yet that the window is ready.
-        let is_backed = allocation::reserve_pages(unsafe {
-            std::slice::from_raw_parts_mut(window.segments[window.me].cast(), bytes)
+        let segments = (0..comm.size).map(|rank| window.query(rank)).collect::<Option<_>>();
+        window.segments = segments.unwrap_or_default();
+        let is_backed = window.segments.get(window.me).is_some_and(|&ours| {
+            // SAFETY: the segment is ours and this long, and no peer knows yet that it is ready.
+            ours.len() >= bytes
+                && allocation::reserve_pages(unsafe {
+                    std::slice::from_raw_parts_mut(ours.cast(), bytes)
+                })
         });
         if all_say(is_backed && window.is_unified()) {
             return Some(window);
@@ -101,21 +93,21 @@ impl Window {
         None
     }
 
-    fn query(&self, rank: usize) -> *mut [u8] {
+    /// A rank's segment, or `None` from an MPI component that makes windows but cannot share them.
+    fn query(&self, rank: usize) -> Option<*mut [u8]> {
         let (mut size, mut unit, mut base) = (0, 0, ptr::null_mut::<u8>());
         // SAFETY: the window is shared and has this rank. The last argument is a pointer's address.
-        check(unsafe {
-            ffi::MPI_Win_shared_query(
-                self.handle,
-                int(rank),
-                &mut size,
-                &mut unit,
-                (&raw mut base).cast(),
-            )
-        });
+        let code = unsafe {
+            let address = (&raw mut base).cast();
+            ffi::MPI_Win_shared_query(self.handle, int(rank), &mut size, &mut unit, address)
+        };
+        if code != 0 || base.is_null() {
+            return None;
+        }
         // Mappings differ by whole pages, so every rank skips the same bytes.
         let skipped = base.addr().wrapping_neg() % Self::ALIGN;
-        ptr::slice_from_raw_parts_mut(base.wrapping_add(skipped), size as usize - skipped)
+        let len = (size as usize).checked_sub(skipped)?;
+        Some(ptr::slice_from_raw_parts_mut(base.wrapping_add(skipped), len))
     }
 
     /// Only in the unified model does MPI define loads and stores on a peer's segment.
@@ -165,6 +157,35 @@ impl Window {
     }
 }
 
+/// Where MPI keeps the file behind a window.
+fn backing_folder() -> PathBuf {
+    let chosen = env::var_os("OMPI_MCA_osc_sm_backing_directory");
+    chosen.filter(|_| environment::is_open_mpi()).unwrap_or("/dev/shm".into()).into()
+}
+
+/// MPI can refuse a window on one rank and leave the others inside the call, for a cause that we
+/// did not foresee. They cannot be told from slow ranks, so only the user's time limit ends the job.
+fn wait_until_all_are_back(comm: &Communicator, was_refused: bool) {
+    const PATIENCE: Duration = Duration::from_secs(10);
+    const TROUBLE: &str = "MPI refused this rank a shared window, and other ranks are still inside \
+                           the call; PROCMESH_TRANSPORT=messages does without windows";
+    let limit = env::var("PROCMESH_TIMEOUT").ok().and_then(|text| text.trim().parse().ok());
+    let (start, mut barrier, mut has_reported) = (Instant::now(), Request::barrier(comm), false);
+    while !barrier.is_done() {
+        if !was_refused {
+            thread::yield_now();
+            continue;
+        }
+        if limit.is_some_and(|seconds| start.elapsed().as_secs_f64() > seconds) {
+            environment::abort(&format!("waited past PROCMESH_TIMEOUT: {TROUBLE}"));
+        } else if start.elapsed() > PATIENCE && !has_reported {
+            environment::report(&format!("still waiting: {TROUBLE}"));
+            has_reported = true;
+        }
+        thread::sleep(Duration::from_millis(1));
+    }
+}
+
 fn create(comm: &Communicator, bytes: usize) -> Option<ffi::MPI_Win> {
     // SAFETY: all outputs are valid, the strings end in NUL, and the window is used only if it was
     // made. Errors are returned for this one call, which rsmpi does not make.
@@ -184,8 +205,12 @@ fn create(comm: &Communicator, bytes: usize) -> Option<ffi::MPI_Win> {
         );
         check(ffi::MPI_Comm_set_errhandler(comm.raw(), ffi::RSMPI_ERRORS_ARE_FATAL));
         check(ffi::MPI_Info_free(&mut info));
+        if code != 0 {
+            return None;
+        }
+        check(ffi::MPI_Win_set_errhandler(handle, ffi::RSMPI_ERRORS_RETURN));
         // One passive epoch spans the window's life. Our own flags order the accesses within it.
-        (code == 0).then(|| check(ffi::MPI_Win_lock_all(PROCMESH_MODE_NOCHECK, handle)))?;
+        check(ffi::MPI_Win_lock_all(PROCMESH_MODE_NOCHECK, handle));
         Some(handle)
     }
 }

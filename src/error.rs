@@ -129,6 +129,13 @@ pub enum Error {
     )]
     Truncated { path: PathBuf, expected: u128, found: u64 },
 
+    /// A file was written to while it was read. An array that it was read into holds parts of it.
+    #[error(
+        "{path:?} changed while it was read; read it once its writer is done, \
+         or have the writer rename a finished file into place"
+    )]
+    FileChanged { path: PathBuf },
+
     /// A `.npy` file holds another element type.
     #[error(
         "{path:?} holds elements of type {found}, not {expected}; convert it with NumPy's astype, or ask NpyInfo what to read it as"

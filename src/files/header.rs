@@ -1,26 +1,21 @@
 //! What a `.npy` file says about itself.
 
-use super::io_error;
-use crate::{
-    comm::Comm,
-    error::{Error, Result},
-    runtime::call,
-};
+use crate::error::{Error, Result};
 use bytemuck::Pod;
 use ndarray_npy::npy::header::{Header, Layout};
 use num_complex::Complex;
 use py_literal::Value;
 use std::{
     any::type_name,
-    fs::{self, File},
-    io::Read,
+    fs::File,
+    io::{self, Read},
     path::Path,
 };
 
 /// NumPy itself refuses headers of more than 10,000 bytes.
 const MOST_HEADER_BYTES: usize = 1 << 16;
 /// The header's parser takes time that is exponential in this.
-const MOST_NESTING: i32 = 4;
+const MOST_NESTING: usize = 4;
 
 /// An element type that `.npy` files can hold: integers up to 64 bits, floats, and complex numbers.
 pub trait NpyElement: Pod + sealed::Kind {}
@@ -78,14 +73,6 @@ pub struct NpyInfo {
 }
 
 impl NpyInfo {
-    /// Reads a file's header. Collective over `comm`.
-    pub fn read(comm: &Comm, path: impl AsRef<Path>) -> Result<Self> {
-        let (path, label) = (path.as_ref(), comm.label());
-        let (_, found) = comm.agree(&call!("NpyInfo::read", label, path), Self::open(path))?;
-        comm.agree(&call!("NpyInfo::read", path, found), Ok(()))?;
-        Ok(found)
-    }
-
     /// The array's shape. Local.
     pub fn shape(&self) -> &[usize] {
         &self.shape
@@ -131,36 +118,9 @@ impl NpyInfo {
         })
     }
 
-    /// Opens a file whose header is sound and whose data is all there. Local.
-    pub(super) fn open(path: &Path) -> Result<(File, Self)> {
+    /// Checks that a header is sound, and that a file of `found` bytes has all its data. Local.
+    pub(super) fn parse(path: &Path, start: &[u8], found: u64) -> Result<Self> {
         let refuse = |reason: String| Error::NotNpy { path: path.into(), reason };
-        // Opening a pipe would wait for a writer.
-        if !fs::metadata(path).map_err(io_error("open", path))?.is_file() {
-            return Err(refuse("it is not a regular file".into()));
-        }
-        let (file, mut start) = (File::open(path).map_err(io_error("open", path))?, Vec::new());
-        let found = file.metadata().map_err(io_error("read", path))?.len();
-        (&file).take(12).read_to_end(&mut start).map_err(io_error("read", path))?;
-
-        // The parser would allocate whatever length the file claims, so that is checked first.
-        let length = match start.strip_prefix(b"\x93NUMPY") {
-            Some(&[1, _, a, b, ..]) => 10 + usize::from(u16::from_le_bytes([a, b])),
-            Some(&[2 | 3, _, a, b, c, d]) => 12 + u32::from_le_bytes([a, b, c, d]) as usize,
-            Some(&[version @ (0 | 4..), ..]) => {
-                return Err(refuse(format!("its format version is {version}, not 1 to 3")));
-            }
-            Some(_) => 12,
-            None if start.is_empty() => return Err(refuse("it is empty".into())),
-            None if start.starts_with(b"PK") => {
-                return Err(refuse("it is a zip archive, perhaps a .npz".into()));
-            }
-            None => return Err(refuse(format!("it begins with \"{}\"", start.escape_ascii()))),
-        };
-        if length > MOST_HEADER_BYTES {
-            return Err(refuse(format!(
-                "its header claims {length} bytes, and the limit is {MOST_HEADER_BYTES}"
-            )));
-        }
         let check_length = |expected: u128| {
             (expected <= found.into()).then_some(()).ok_or(Error::Truncated {
                 path: path.into(),
@@ -168,19 +128,10 @@ impl NpyInfo {
                 found,
             })
         };
+        // The parser would allocate whatever length the file claims, so that is checked first.
+        let length = header_length(start).map_err(refuse)?;
         check_length(length as u128)?;
-        (&file)
-            .take(length.saturating_sub(start.len()) as u64)
-            .read_to_end(&mut start)
-            .map_err(io_error("read", path))?;
-        let mut depth = 0;
-        if start.iter().skip(10).any(|byte| {
-            depth +=
-                i32::from(b"([{".contains(byte)) - i32::from(depth > 0 && b")]}".contains(byte));
-            depth > MOST_NESTING
-        }) {
-            return Err(refuse("its element type is a nested record".into()));
-        }
+        check_nesting(start.get(10..).unwrap_or_default()).map_err(refuse)?;
 
         let header =
             Header::from_reader(&mut &start[..]).map_err(|error| refuse(error.to_string()))?;
@@ -201,8 +152,67 @@ impl NpyInfo {
             .iter()
             .fold(element as u128, |bytes, &len| bytes.saturating_mul(len as u128));
         check_length(data.saturating_add(length as u128))?;
-        Ok((file, info))
+        Ok(info)
     }
+}
+
+/// A file's header, or enough of its start to tell why it has none.
+pub(super) fn read_header(file: &File) -> io::Result<Vec<u8>> {
+    let mut start = Vec::new();
+    file.take(12).read_to_end(&mut start)?;
+    let rest = header_length(&start).unwrap_or(0).saturating_sub(start.len());
+    start.reserve(rest);
+    file.take(rest as u64).read_to_end(&mut start)?;
+    Ok(start)
+}
+
+/// The length that a file's first 12 bytes give its header, or what is wrong with them.
+fn header_length(start: &[u8]) -> Result<usize, String> {
+    let length = match start.strip_prefix(b"\x93NUMPY") {
+        Some(&[1, _, a, b, ..]) => 10 + usize::from(u16::from_le_bytes([a, b])),
+        Some(&[2 | 3, _, a, b, c, d, ..]) => 12 + u32::from_le_bytes([a, b, c, d]) as usize,
+        Some(&[version @ (0 | 4..), ..]) => {
+            return Err(format!("its format version is {version}, not 1 to 3"));
+        }
+        Some(_) => 12,
+        None if start.is_empty() => return Err("it is empty".into()),
+        None if start.starts_with(b"PK") => {
+            return Err("it is a zip archive, perhaps a .npz".into());
+        }
+        None => return Err(format!("it begins with \"{}\"", start.escape_ascii())),
+    };
+    if length > MOST_HEADER_BYTES {
+        return Err(format!(
+            "its header claims {length} bytes, and the limit is {MOST_HEADER_BYTES}"
+        ));
+    }
+    Ok(length)
+}
+
+/// Refuses a text that would keep the parser busy. Brackets count only outside strings, and strings
+/// end here exactly where they do for the parser.
+fn check_nesting(text: &[u8]) -> Result<(), String> {
+    let (mut depth, mut open_quote, mut bytes) = (0usize, None, text.iter().copied());
+    while let Some(byte) = bytes.next() {
+        match (open_quote, byte) {
+            (None, b'\'' | b'"') => open_quote = Some(byte),
+            (None, b'(' | b'[' | b'{') => depth += 1,
+            (None, b')' | b']' | b'}') => depth = depth.saturating_sub(1),
+            (Some(quote), _) if byte == quote => open_quote = None,
+            (Some(_), b'\\') => {
+                let escaped = bytes.next();
+                // The parser reads `\N{…}` past any quote, and NumPy never writes it.
+                if escaped == Some(b'N') {
+                    return Err("its header has a \\N escape".into());
+                }
+            }
+            _ => {}
+        }
+        if depth > MOST_NESTING {
+            return Err("its element type is a nested record".into());
+        }
+    }
+    Ok(())
 }
 
 /// The name and size of a plain number type such as `f8`.

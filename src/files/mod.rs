@@ -1,8 +1,11 @@
 //! NumPy's `.npy` files, as one more layout of an array.
 
+mod handle;
 mod header;
 mod read;
 mod runs;
+mod source;
+mod version;
 mod write;
 
 pub use header::{NpyElement, NpyInfo};

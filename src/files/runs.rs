@@ -34,7 +34,13 @@ pub struct Round {
 }
 
 impl Runs {
-    pub fn new(layout: &ErasedLayout, element: usize, is_fortran_order: bool) -> Result<Self> {
+    /// Deals the file to some of the members `ids`. The first of them always has a share.
+    pub fn new(
+        layout: &ErasedLayout,
+        ids: &[usize],
+        element: usize,
+        is_fortran_order: bool,
+    ) -> Result<Self> {
         const MOST_BYTES: usize = isize::MAX as usize / 2;
         let bytes = volume(&layout.shape).saturating_mul(element);
         if bytes > MOST_BYTES {
@@ -47,7 +53,7 @@ impl Runs {
         let chunk = layout.mesh.parent().unchecked().chunk;
         let order: Dims = in_file_order(0..layout.shape.len(), is_fortran_order);
         let shares = Distribution::contiguous(
-            layout.mesh.ids(),
+            ids,
             bytes.div_ceil(LEAST_SHARE_BYTES.min(chunk)),
             &layout.shape,
             &order,

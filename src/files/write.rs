@@ -1,14 +1,11 @@
 //! Writing a file, all or nothing: into a draft beside it, which then takes its name.
 
-use super::{NpyElement, header::header_for, io_error, runs::Runs};
+use super::{NpyElement, handle::Handle, header::header_for, io_error, runs::Runs};
 use crate::{
     array::{Block, DistArray, ErasedLayout, Layout},
     error::Result,
     runtime::call,
-    sys::{
-        memory::{RawView, zeroed_vec},
-        mpi::MpiFile,
-    },
+    sys::memory::{RawView, zeroed_vec},
     transfer::Endpoint,
 };
 use ndarray::{ArrayView, Dimension};
@@ -47,7 +44,7 @@ impl<D: Dimension> Layout<D> {
 fn write<T: NpyElement>(layout: &ErasedLayout, block: Block, path: &Path) -> Result<()> {
     let element = block.element;
     let call = call!("write_npy", path, element, layout; [layout.in_call(block.number), None]);
-    let ready = Runs::new(layout, element.size, false)
+    let ready = Runs::new(layout, layout.mesh.ids(), element.size, false)
         .and_then(|runs| Ok((layout.endpoint(&block)?, zeroed_vec::<T>(runs.buffer_len())?, runs)));
     let Some(team) = layout.mesh.team() else { return ready.map(drop) };
     let (from, mut buffer, runs) = team.agree(&call, ready)?;
@@ -60,18 +57,13 @@ fn write<T: NpyElement>(layout: &ErasedLayout, block: Block, path: &Path) -> Res
         draft.as_ref().map(|draft| draft.file.path().as_os_str().as_bytes().to_vec()),
         0,
     )?;
-    let opened = runs
-        .has_share()
-        .then(|| File::options().write(true).open(OsStr::from_bytes(&name)))
-        .transpose();
+    let draft_path = Path::new(OsStr::from_bytes(&name));
+    let opened = runs.has_share().then(|| File::options().write(true).open(draft_path)).transpose();
     let opened = team.agree(
         &call,
         opened.map_err(io_error("reach, on a file system that all ranks share,", path)),
     )?;
-    let file = team.agree(
-        &call,
-        opened.as_ref().map(|opened| MpiFile::reopen(opened, true)).transpose().map_err(&failed),
-    )?;
+    let file = opened.as_ref().map(|opened| Handle::new(opened, draft_path, true));
 
     for round in runs.rounds() {
         let mut run = runs.view(&round, &mut buffer);

@@ -9,3 +9,4 @@ pub mod shm;
 pub mod memory;
 
 pub mod process;
+pub mod file_system;

@@ -121,6 +121,8 @@ def header(text): return b'\x93NUMPY\x01\x00' + len(text).to_bytes(2, 'little') 
 for name, content in {
     'cut': good[:-8], 'stub': good[:7], 'half_header': good[:40], 'empty': b'', 'text': b'1,2,3\n', 'future': good[:6] + b'\x09' + good[7:],
     'huge_header': b'\x93NUMPY\x02\x00\xff\xff\xff\xff', 'garbled': header(b"{'descr': ?\n"), 'nested': header(b'[' * 5000 + b'\n'),
+    'in_strings': header(b"{'descr': " + b"[']'," * 40 + b'\n'), 'in_escapes': header(b"{'descr': " + b"['\\']'," * 40 + b'\n'),
+    'in_names': header(b"{'descr': " + b"['\\N{']'}'," * 40 + b'\n'), 'wide': header(b"{'descr': [[[" + b'1,' * 2000 + b'\n'),
     'huge': header(b"{'descr': '<f8', 'fortran_order': False, 'shape': (4611686018427387904, 4611686018427387904)}\n"),
 }.items(): open(name + '.npy', 'wb').write(content)
 for name, dtype in [('float32', 'f4'), ('bool', bool), ('record', [('x', 'f8')]), ('object', object)]: np.save(name, np.zeros(6, dtype))
@@ -138,6 +140,10 @@ np.savez(open('archive.npy', 'wb'), a=1)"#,
             ("huge_header", "4294967307"),
             ("garbled", "not a readable"),
             ("nested", "nested"),
+            ("in_strings", "nested"),
+            ("in_escapes", "nested"),
+            ("in_names", "escape"),
+            ("wide", "not a readable"),
             ("huge", "cut short"),
             ("float32", "float32"),
             ("bool", "|b1"),

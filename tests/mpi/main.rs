@@ -7,6 +7,7 @@ mod costs;
 mod counters;
 mod disagreement;
 mod failures;
+mod file_access;
 mod files;
 mod halos;
 mod hosts;

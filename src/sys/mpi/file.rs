@@ -1,45 +1,50 @@
 //! Contiguous reads and writes through MPI-IO.
 
 use super::{
-    PROCMESH_MODE_RDONLY, PROCMESH_MODE_WRONLY, byte, bytes_in, empty_status, error_text, int,
+    PROCMESH_MODE_RDONLY, PROCMESH_MODE_WRONLY, byte, bytes_in, empty_status, environment,
+    error_text, int,
 };
 use mpi::ffi;
 use std::{
     ffi::{CString, c_int},
-    fs::File,
     io,
     marker::PhantomData,
-    os::fd::AsRawFd,
+    os::unix::ffi::OsStrExt,
+    path::Path,
 };
+
+/// Open MPI adds suffixes to a path in a buffer of 256 bytes, and overruns it.
+const LONGEST_OPEN_MPI_PATH: usize = 225;
 
 /// A file that this rank opened for itself, so that a failure or a drop waits for nobody. File
 /// errors are returned by default, not fatal.
-pub struct MpiFile<'a> {
+pub struct MpiFile {
     handle: ffi::MPI_File,
-    opened: PhantomData<&'a File>,
+    single_threaded: PhantomData<*const ()>,
 }
 
 fn outcome(code: c_int) -> io::Result<()> {
     if code == 0 { Ok(()) } else { Err(io::Error::other(error_text(code))) }
 }
 
-impl<'a> MpiFile<'a> {
-    /// MPI gets the descriptor's name, not the user's path: MPIs read meaning into colons, and
-    /// build other names from a path in buffers of fixed size.
-    pub fn reopen(file: &'a File, to_write: bool) -> io::Result<Self> {
-        let name = CString::new(format!("/dev/fd/{}", file.as_raw_fd()))?;
+impl MpiFile {
+    /// `None` if MPI cannot be given this path, or refuses it. It can refuse a sound file: Open MPI
+    /// needs a semaphore that is named after the base name, and another user may own that.
+    pub fn open(path: &Path, to_write: bool) -> Option<Self> {
+        let name = path.as_os_str().as_bytes();
+        let is_too_long = environment::is_open_mpi() && name.len() > LONGEST_OPEN_MPI_PATH;
+        // MPIs take the text before a colon for the kind of file system.
+        if is_too_long || name.contains(&b':') {
+            return None;
+        }
+        let name = CString::new(name).ok()?;
         let mode = if to_write { PROCMESH_MODE_WRONLY } else { PROCMESH_MODE_RDONLY };
         // SAFETY: the name ends in NUL, and the handle is kept only on success.
         unsafe {
-            let mut handle = ffi::RSMPI_FILE_NULL;
-            outcome(ffi::MPI_File_open(
-                ffi::RSMPI_COMM_SELF,
-                name.as_ptr(),
-                mode,
-                ffi::RSMPI_INFO_NULL,
-                &mut handle,
-            ))?;
-            Ok(Self { handle, opened: PhantomData })
+            let (alone, mut handle) = (ffi::RSMPI_COMM_SELF, ffi::RSMPI_FILE_NULL);
+            let code =
+                ffi::MPI_File_open(alone, name.as_ptr(), mode, ffi::RSMPI_INFO_NULL, &mut handle);
+            (code == 0).then(|| Self { handle, single_threaded: PhantomData })
         }
     }
 
@@ -93,7 +98,7 @@ impl<'a> MpiFile<'a> {
     }
 }
 
-impl Drop for MpiFile<'_> {
+impl Drop for MpiFile {
     fn drop(&mut self) {
         // SAFETY: the file is open, on this rank alone. A writer has learnt of errors from `sync`.
         unsafe { ffi::MPI_File_close(&mut self.handle) };

@@ -1,0 +1,60 @@
+//! One rank's reads and writes of a file that it holds open.
+
+use crate::sys::{file_system::with_range_lock, mpi::MpiFile};
+use std::{
+    fs::{self, File, Metadata},
+    io,
+    os::unix::fs::{FileExt, MetadataExt},
+    path::Path,
+};
+
+/// MPI-IO where it can open the very same file, and the system's own calls where it cannot.
+pub enum Handle<'a> {
+    Mpi(MpiFile),
+    System(&'a File),
+}
+
+impl<'a> Handle<'a> {
+    /// `file` was opened from `path`. Local.
+    pub fn new(file: &'a File, path: &Path, to_write: bool) -> Self {
+        open_same_file(file, path, to_write).map_or(Self::System(file), Self::Mpi)
+    }
+
+    pub fn read_at(&self, offset: u64, data: &mut [u8]) -> io::Result<()> {
+        match self {
+            Self::Mpi(file) => file.read_at(offset, data),
+            Self::System(file) => file.read_exact_at(data, offset),
+        }
+    }
+
+    pub fn write_at(&self, offset: u64, data: &[u8]) -> io::Result<()> {
+        match self {
+            Self::Mpi(file) => file.write_at(offset, data),
+            // Without a lock, NFS may write back whole pages, over the ends of other hosts' runs.
+            Self::System(file) => {
+                with_range_lock(file, offset, data.len(), || file.write_all_at(data, offset))
+            }
+        }
+    }
+
+    pub fn sync(&self) -> io::Result<()> {
+        match self {
+            Self::Mpi(file) => file.sync(),
+            Self::System(file) => file.sync_all(),
+        }
+    }
+}
+
+/// MPI opens only by name, and the name may have passed to another file since we opened ours.
+fn open_same_file(file: &File, path: &Path, to_write: bool) -> Option<MpiFile> {
+    // A rename moves the status time, which shows a file that lost its name and got it back.
+    let identity = |facts: Metadata| (facts.dev(), facts.ino(), facts.ctime(), facts.ctime_nsec());
+    let ours = identity(file.metadata().ok()?);
+    // On Lustre, Open MPI cannot open a symbolic link.
+    let real_path = fs::canonicalize(path).ok()?;
+    let is_ours = || fs::metadata(&real_path).is_ok_and(|named| identity(named) == ours);
+    if !is_ours() {
+        return None;
+    }
+    MpiFile::open(&real_path, to_write).filter(|_| is_ours())
+}

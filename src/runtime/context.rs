@@ -57,7 +57,7 @@ impl Context {
         let mut members = world_ranks.to_vec();
         members.sort_unstable();
         let me = members[private.rank];
-        let node = Node::new(&private, me, settings.use_windows)?;
+        let node = Node::new(&private, me, &settings)?;
         let context = Box::leak(Box::new(Self {
             me,
             settings,

@@ -103,7 +103,10 @@ impl<'a> NeighborCheck<'a> {
         let guarded = || {
             panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
                 let reason = super::panics::describe(&*payload);
-                end_job(&format!("panicked while a halo was under way: {reason}"), Asking::Nobody)
+                end_job(
+                    &format!("{reason} (it panicked while a halo was under way)"),
+                    Asking::Nobody,
+                )
             })
         };
         count(1);

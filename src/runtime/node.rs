@@ -1,5 +1,6 @@
 //! The ranks that share memory with this one.
 
+use super::settings::Settings;
 use crate::{
     error::Result,
     sys::{
@@ -22,7 +23,7 @@ pub struct Node {
 
 impl Node {
     /// Collective over `everyone`.
-    pub fn new(everyone: &Communicator, me: usize, use_windows: bool) -> Result<Self> {
+    pub fn new(everyone: &Communicator, me: usize, settings: &Settings) -> Result<Self> {
         let comm = everyone.split_shared()?;
         let mut ranks = vec![0; comm.size];
         comm.gather(bytes_of(&me), cast_slice_mut(&mut ranks), None);
@@ -34,8 +35,8 @@ impl Node {
             ((128 << 10) / largest_node[0] as usize).next_power_of_two().clamp(512, 4096);
 
         let bytes = Queues::bytes_for(ranks.len(), slot_bytes);
-        let window = (use_windows && ranks.len() > 1)
-            .then(|| Window::allocate(&comm, &ranks, bytes, ranks.len()));
+        let window = (settings.use_windows && ranks.len() > 1)
+            .then(|| Window::allocate(&comm, &ranks, bytes, ranks.len(), settings.time_limit));
         let barrier = || mpi::traits::CommunicatorCollectives::barrier(comm.as_mpi());
         let queues = window.flatten().map(|window| Queues::new(window, slot_bytes, barrier));
         comm.free();

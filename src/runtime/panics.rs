@@ -14,6 +14,9 @@ use std::{
 /// A panic that has not ended the job by then was caught, or its unwinding is stuck.
 const HELD_FOR: Duration = Duration::from_secs(1);
 
+/// How the text of a backtrace begins.
+pub(super) const BACKTRACE: &str = "backtrace:";
+
 static UNREPORTED: Mutex<Vec<(ThreadId, String)>> = Mutex::new(Vec::new());
 
 fn unreported() -> MutexGuard<'static, Vec<(ThreadId, String)>> {
@@ -32,14 +35,10 @@ pub fn holding_back<R>(work: impl FnOnce() -> R) -> R {
 
 fn hold_back(info: &PanicHookInfo) {
     let place = info.location().map(|place| format!(" at {place}")).unwrap_or_default();
-    let mut text = format!("panicked{place}: {}", message(info.payload()));
-    let backtrace = Backtrace::capture();
-    if backtrace.status() == BacktraceStatus::Captured {
-        text += &format!("\n{backtrace}");
-    }
+    let text = format!("panicked{place}: {}", message(info.payload()));
     let this_thread = thread::current().id();
     let is_second = unreported().iter().any(|(thread, _)| *thread == this_thread);
-    unreported().push((this_thread, text));
+    unreported().extend([text].into_iter().chain(backtrace()).map(|text| (this_thread, text)));
 
     // The process may abort as soon as we return. Only the `Debug` text tells of that so far.
     let may_abort =
@@ -53,8 +52,19 @@ fn hold_back(info: &PanicHookInfo) {
     }
 }
 
+/// The frames between the panic and `run`, if `RUST_BACKTRACE` asks for them.
+fn backtrace() -> Option<String> {
+    let trace = Some(Backtrace::capture()).filter(|t| t.status() == BacktraceStatus::Captured)?;
+    let text = trace.to_string();
+    let own = text.split_once("rust_begin_unwind").map_or(&text[..], |(_, after)| after);
+    let frames = own.lines().skip(1).skip_while(|line| line.trim_start().starts_with("at "));
+    let frames: Vec<&str> =
+        frames.take_while(|line| !line.contains("run_with_threading")).collect();
+    Some(format!("{BACKTRACE}\n{}", frames.join("\n")))
+}
+
 pub(super) fn print_unreported() {
-    take_unreported().iter().for_each(|text| write_error(&format!("a thread {text}\n")));
+    take_unreported().iter().for_each(|text| write_error(&format!("{text}\n")));
 }
 
 pub(super) fn take_unreported() -> Vec<String> {
@@ -64,7 +74,8 @@ pub(super) fn take_unreported() -> Vec<String> {
 /// The report of a panic that has been caught: with its place, if we still hold that.
 pub fn describe(payload: &(dyn Any + Send)) -> String {
     let (mut held, message) = (unreported(), message(payload));
-    match held.iter().rposition(|(_, text)| text.contains(message)) {
+    match held.iter().rposition(|(_, text)| text.starts_with("panicked") && text.ends_with(message))
+    {
         Some(index) => held.remove(index).1,
         None => format!("panicked: {message}"),
     }

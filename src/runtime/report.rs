@@ -148,11 +148,13 @@ pub(super) fn decode(bytes: &[u8]) -> Vec<Report> {
     fields.as_chunks().0.iter().map(decode_one).collect()
 }
 
-/// Failures come first, and then the ranks that were only waiting.
-fn lay_out(reports: Vec<Report>) -> String {
+/// Failures come first, then the ranks that were only waiting, and then one backtrace.
+fn lay_out(mut reports: Vec<Report>) -> String {
+    let is_backtrace = |report: &mut Report| report.text.starts_with(panics::BACKTRACE);
+    let backtraces = reports.extract_if(.., is_backtrace).collect::<Vec<_>>();
     let (waiting, failed): (Vec<_>, Vec<_>) =
         reports.into_iter().partition(|report| report.text.starts_with(WAITING));
-    let mut lines = String::new();
+    let mut shown = Vec::new();
     for (mut list, others) in [(failed, "other failures"), (waiting, "waiting in other calls")] {
         if list.len() > SHOWN + 1 {
             let rest = list.split_off(SHOWN);
@@ -161,9 +163,10 @@ fn lay_out(reports: Vec<Report>) -> String {
                 rest.into_iter().map(|report| Report { text: text.clone(), ..report }),
             ));
         }
-        for Report { world_ranks, text } in list {
-            lines += &format!("procmesh: {}: {text}\n", Ranks(&world_ranks));
-        }
+        shown.extend(list);
     }
-    lines
+    shown.extend(backtraces.into_iter().next());
+    let line =
+        |Report { world_ranks, text }| format!("procmesh: {}: {text}\n", Ranks(&world_ranks));
+    shown.into_iter().map(line).collect()
 }

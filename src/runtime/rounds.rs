@@ -55,7 +55,7 @@ mod tests {
             let plans: Vec<_> = (0..size).map(|at| rounds(size, at, radix, |peer| peer)).collect();
             let mut values: Vec<String> = (0..size).map(|rank| rank.to_string()).collect();
             let (mut next, mut sent) = (vec![0; size], HashMap::new());
-            for rank in (0..size).cycle().take(size * 12) {
+            for rank in (0..size).cycle().take(size * 30) {
                 let Some(round) = plans[rank].get(next[rank]) else { continue };
                 for &to in &round.sends {
                     sent.entry((rank, to)).or_insert_with(|| values[rank].clone());

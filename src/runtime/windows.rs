@@ -95,7 +95,13 @@ impl Team {
         let mut any_refused = [u8::from(comm.is_err())];
         node.bitwise_or(call, &mut any_refused);
         let comm = comm.ok().filter(|_| any_refused == [0])?;
-        let window = Window::allocate(&comm, node.members(), bytes, context.node.ranks.len());
+        let window = Window::allocate(
+            &comm,
+            node.members(),
+            bytes,
+            context.node.ranks.len(),
+            context.settings.time_limit,
+        );
         comm.free();
         let window = Rc::new(window?);
         pool.push((node.id(), window.clone()));

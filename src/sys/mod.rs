@@ -8,5 +8,5 @@ pub mod shm;
 
 pub mod memory;
 
-pub mod process;
 pub mod file_system;
+pub mod process;

@@ -77,9 +77,10 @@ fn messages_use_subarrays_and_an_all_gather_few_of_them() {
             Layout::new(&ProcessMesh::balanced(world, ["p"])?, [64, 800], [None, Some("p")])?;
         let array = DistArray::from_fn(&columns, |(i, j)| 800 * i + j)?;
         let whole = array.gather(0)?;
-        assert_eq!(SUBARRAYS_MADE.get(), if world.rank() == 0 { 7 } else { 0 });
+        // The blocks of all peers have one shape, and so one datatype.
+        assert_eq!(SUBARRAYS_MADE.get(), if world.rank() == 0 { 1 } else { 0 });
         DistArray::scatter(&columns, whole.as_ref().map(|whole| whole.view()), 0)?;
-        assert_eq!(SUBARRAYS_MADE.get(), if world.rank() == 0 { 14 } else { 0 });
+        assert_eq!(SUBARRAYS_MADE.get(), if world.rank() == 0 { 2 } else { 0 });
 
         let before = SENDS.get();
         array.all_gather()?;

@@ -157,8 +157,8 @@ fn a_circle_of_waits_is_found() {
             Ok(pairs[world.rank()].as_ref().unwrap().barrier()?)
         });
     }
-    assert_job_ends(Job::new(2), &["deadlock", "send(to = 0", "send(to = 1"], |world| {
-        Ok(world.send_slice(&vec![0u8; 1 << 20], 1 - world.rank())?)
+    assert_job_ends(Job::new(2), &["deadlock", "receive(from = 0", "receive(from = 1"], |world| {
+        Ok(world.receive::<u8>(1 - world.rank()).map(drop)?)
     });
 }
 

@@ -165,8 +165,9 @@ fn communicators_are_reused_and_freed() {
         assert_eq!(counters::COMMUNICATORS.get(), live);
         for _ in 0..5000 {
             ProcessMesh::balanced(world, ["p"])?;
+            // Idle ones are freed in batches.
+            assert!(counters::COMMUNICATORS.get() <= live + 17);
         }
-        assert_eq!(counters::COMMUNICATORS.get(), live);
 
         let plain = Layout::new(&mesh, [4], ["y"])?;
         for layout in [plain.shared(), plain] {

@@ -5,6 +5,7 @@ use super::{
     Reduce, Sum, check, environment, int, requests::Request,
 };
 use crate::sys::memory::{allocation, room};
+use crate::sys::process::write_error;
 use mpi::ffi;
 use std::{
     cell::Cell,
@@ -46,6 +47,7 @@ impl Window {
         members: &[usize],
         bytes: usize,
         node_ranks: usize,
+        time_limit: Option<Duration>,
     ) -> Option<Self> {
         let all_say = |yes: bool| {
             let mut answer = [i32::from(yes)];
@@ -64,7 +66,7 @@ impl Window {
         LAST_ID.set(id[0]);
 
         let handle = create(comm, padded);
-        wait_until_all_are_back(comm, handle.is_none());
+        wait_until_all_are_back(comm, handle.is_none(), time_limit);
         if !all_say(handle.is_some()) {
             // Freeing would wait for the ranks that have no window.
             return None;
@@ -165,21 +167,21 @@ fn backing_folder() -> PathBuf {
 
 /// MPI can refuse a window on one rank and leave the others inside the call, for a cause that we
 /// did not foresee. They cannot be told from slow ranks, so only the user's time limit ends the job.
-fn wait_until_all_are_back(comm: &Communicator, was_refused: bool) {
+fn wait_until_all_are_back(comm: &Communicator, was_refused: bool, limit: Option<Duration>) {
     const PATIENCE: Duration = Duration::from_secs(10);
     const TROUBLE: &str = "MPI refused this rank a shared window, and other ranks are still inside \
                            the call; PROCMESH_TRANSPORT=messages does without windows";
-    let limit = env::var("PROCMESH_TIMEOUT").ok().and_then(|text| text.trim().parse().ok());
     let (start, mut barrier, mut has_reported) = (Instant::now(), Request::barrier(comm), false);
     while !barrier.is_done() {
         if !was_refused {
             thread::yield_now();
             continue;
         }
-        if limit.is_some_and(|seconds| start.elapsed().as_secs_f64() > seconds) {
-            environment::abort(&format!("waited past PROCMESH_TIMEOUT: {TROUBLE}"));
+        if limit.is_some_and(|limit| start.elapsed() > limit) {
+            environment::abort(&format!("waited longer than PROCMESH_TIMEOUT: {TROUBLE}"));
         } else if start.elapsed() > PATIENCE && !has_reported {
-            environment::report(&format!("still waiting: {TROUBLE}"));
+            let rank = environment::world_rank();
+            write_error(&format!("procmesh: rank {rank}: still waiting: {TROUBLE}\n"));
             has_reported = true;
         }
         thread::sleep(Duration::from_millis(1));

@@ -63,7 +63,7 @@ mod elements;
 mod error;
 
 pub use array::{DistArray, Layout, Patch, Split};
-pub use comm::{Comm, run, run_with_threading};
+pub use comm::{Comm, Max, Min, Product, Reduction, Sum, run, run_with_threading};
 pub use elements::{Elements, ElementsMut};
 pub use error::{Error, Report, Result};
 pub use files::{NpyElement, NpyInfo};
@@ -72,9 +72,7 @@ pub use geometry::{
 };
 pub use mesh::ProcessMesh;
 pub use nodes::{Nodes, SharedTable};
-pub use sys::mpi::{
-    ForeignComm, Max, Min, Product, Reduction, Subarray, SubarrayBuffer, SubarrayTiles, Sum,
-};
+pub use sys::mpi::{ForeignComm, Subarray, SubarrayBuffer, SubarrayTiles};
 pub use {anyhow, bytemuck, mpi, ndarray, num_complex};
 
 /// The programs in the README and the manual run as documentation tests.

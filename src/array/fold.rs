@@ -2,12 +2,11 @@
 
 use super::{DistArray, Layout};
 use crate::{
-    comm::Comm,
+    comm::{Comm, Max, Min, Reduction, Sum},
     elements::without_ghosts,
     error::{Error, Result},
     geometry::volume,
     runtime::{Call, Element, call},
-    sys::mpi::{Max, Min, Reduction, Sum},
 };
 use bytemuck::Pod;
 use ndarray::{ArrayView, Axis, Dimension};

@@ -3,6 +3,7 @@
 mod collectives;
 mod flat;
 mod handle;
+mod operators;
 mod point_to_point;
 mod reductions;
 mod run;
@@ -10,6 +11,7 @@ mod subsets;
 mod uneven;
 
 pub use handle::Comm;
+pub use operators::{Max, Min, Product, Reduction, Sum};
 pub use run::{run, run_with_threading};
 
 pub(crate) use collectives::on_root;

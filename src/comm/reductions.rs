@@ -1,15 +1,12 @@
 //! Collectives that combine values.
 
-use super::{Comm, FlatMut, flat, on_root};
+use super::{Comm, FlatMut, Max, Min, Reduction, flat, on_root};
 use crate::{
     elements::{Elements, ElementsMut},
     error::Result,
     geometry::even_range,
     runtime::{Element, call},
-    sys::{
-        memory::zeroed_vec,
-        mpi::{Max, Min, Reduce, Reduction},
-    },
+    sys::{memory::zeroed_vec, mpi::Reduce},
 };
 use bytemuck::Pod;
 use ndarray::Dimension;

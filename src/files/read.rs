@@ -9,13 +9,10 @@ use super::{
 };
 use crate::{
     array::{Block, DistArray, ErasedLayout, Layout},
-    comm::Comm,
+    comm::{Comm, Min},
     error::{Error, Result, check_shape},
     runtime::{Element, Team, call},
-    sys::{
-        memory::{RawView, zeroed_vec},
-        mpi::Min,
-    },
+    sys::memory::{RawView, zeroed_vec},
     transfer::Endpoint,
 };
 use ndarray::{ArrayViewMut, Dimension};

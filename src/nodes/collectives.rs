@@ -2,14 +2,11 @@
 
 use super::Nodes;
 use crate::{
-    comm::{FlatMut, flat, on_root},
+    comm::{FlatMut, Reduction, flat, on_root},
     elements::{Elements, ElementsMut},
     error::Result,
     runtime::{Call, Element, call},
-    sys::{
-        memory::zeroed_vec,
-        mpi::{Reduce, Reduction},
-    },
+    sys::{memory::zeroed_vec, mpi::Reduce},
 };
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use ndarray::Dimension;

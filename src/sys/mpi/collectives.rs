@@ -4,7 +4,7 @@
 //! MPI: their dangling address can equal `MPI_IN_PLACE`.
 
 use super::{
-    Communicator, Datatype, PROCMESH_IN_PLACE, Reduction, byte, check, int, reduction::Operation,
+    Communicator, Datatype, Operator, PROCMESH_IN_PLACE, byte, check, int, reduction::Operation,
 };
 use bytemuck::Pod;
 use mpi::{ffi, traits::Communicator as _, traits::Root};
@@ -139,7 +139,7 @@ impl Communicator {
 
     /// Reduces `input`, or `output` in place if there is none. `output` is ignored on ranks that
     /// get nothing. A reduction to a root needs an input.
-    pub fn reduce<T: Pod, R: Reduction<T>>(
+    pub fn reduce<T: Pod, R: Operator<T>>(
         &self,
         input: Option<&[T]>,
         output: &mut [T],
@@ -175,7 +175,7 @@ impl Communicator {
     }
 
     /// Gives each rank the reduction of its `share` of `input`. The shares tile it in rank order.
-    pub fn reduce_scatter<T: Pod, R: Reduction<T>>(
+    pub fn reduce_scatter<T: Pod, R: Operator<T>>(
         &self,
         input: &[T],
         output: &mut [T],

@@ -12,7 +12,7 @@ use std::{
 };
 
 /// An associative and commutative way to combine values of type `T`.
-pub trait Operator<T> {
+pub trait Operator<T>: Copy {
     fn combine(a: T, b: T) -> T;
 
     /// MPI's own operation, where it can be trusted to do the same.

@@ -92,8 +92,13 @@ pub enum Error {
     #[error("{what} is too large: {value}; stay within {limit}")]
     TooLarge { what: &'static str, value: String, limit: usize },
 
-    /// The sum of an array of integers does not fit their type.
-    #[error("the sum, {sum}, does not fit {element}; add into a wider type with fold")]
+    /// A sum or a product of integers does not fit their type. `sum` is the true result, or the one
+    /// farthest from zero if there are several. A product past 128 bits shows as `±i128::MAX`.
+    #[error(
+        "the result, {sum}{}, does not fit {element}; use a wider type (an array's fold can add \
+         into one), or std::num::Wrapping to wrap around",
+        if .sum.unsigned_abs() == i128::MAX as u128 { " or beyond" } else { "" }
+    )]
     Overflow { sum: i128, element: &'static str },
 
     /// Memory could not be allocated.

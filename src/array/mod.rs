@@ -13,6 +13,7 @@ mod layout;
 mod movement;
 mod patch;
 mod redistribute;
+mod reduce;
 mod scatter;
 mod slabs;
 mod split;

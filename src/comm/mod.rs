@@ -3,11 +3,14 @@
 mod collectives;
 mod flat;
 mod handle;
+mod integers;
 mod operators;
+mod overflow;
 mod point_to_point;
 mod reductions;
 mod run;
 mod subsets;
+mod tree;
 mod uneven;
 
 pub use handle::Comm;
@@ -16,3 +19,4 @@ pub use run::{run, run_with_threading};
 
 pub(crate) use collectives::on_root;
 pub(crate) use flat::{FlatMut, flat};
+pub(crate) use overflow::Bounds;

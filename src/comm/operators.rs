@@ -1,20 +1,23 @@
 //! The public reductions, and what each does to each type.
 
-use crate::sys::mpi::{BuiltIn, Operator};
+use super::integers::{Arithmetic, Exact};
+use crate::sys::mpi::{BuiltIn, Operator, vectorized};
 use mpi::collective::SystemOperation;
 use num_complex::Complex;
 use std::{
     fmt::Debug,
     hash::{Hash, Hasher},
+    num::Wrapping,
+    ops::{Add, Mul},
 };
 
-/// Adds. In a communicator's calls, integers wrap around on overflow; in an array's, that is an
-/// error.
+/// Adds. A sum of integers is exact, or [`Error::Overflow`](crate::Error::Overflow) on every rank
+/// if it does not fit their type. [`Wrapping`] integers wrap around.
 #[derive(Clone, Copy, Debug)]
 #[doc(alias = "MPI_SUM")]
 pub struct Sum;
 
-/// Multiplies. Integers wrap around on overflow.
+/// Multiplies. Integers behave as in a [`Sum`].
 #[derive(Clone, Copy, Debug)]
 #[doc(alias = "MPI_PROD")]
 pub struct Product;
@@ -43,29 +46,45 @@ macro_rules! hash_by_name {
 
 hash_by_name!(Sum Product Min Max);
 
-/// A way to combine values of type `T`: [`Sum`] and [`Product`] for integers up to 64 bits, floats
-/// and complex numbers, and [`Min`] and [`Max`] for the real ones among them.
-pub trait Reduction<T>: Copy + Debug + Hash + sealed::Sealed<T> {}
+/// A way to combine values of type `T`: [`Sum`] and [`Product`] for integers up to 64 bits, their
+/// [`Wrapping`] forms, floats and complex numbers, and [`Min`] and [`Max`] for all but the last.
+pub trait Reduction<T>: Copy + Debug + Hash + Rules<T> {}
 
-mod sealed {
-    pub type Widening<T> = (fn(T) -> i128, fn(i128) -> Option<T>);
+/// What the crate knows of a reduction. Users cannot name it, which seals [`Reduction`].
+pub trait Rules<T>: Operator<T> {
+    /// Set where the true result may not fit `T`. Then `combine` wraps around, which gives the
+    /// true result whenever that fits.
+    const EXACT: Option<Exact<T>> = None;
 
-    pub trait Sealed<T>: super::Operator<T> {
-        /// For a sum of integers: to a type in which it cannot overflow, and back.
-        const WIDENING: Option<Widening<T>> = None;
+    /// Whether the order of the values can change no bit of the result.
+    const IS_ORDER_FREE: bool = false;
 
-        /// The value that changes no other.
-        const IDENTITY: T;
+    /// Combines each value of `from` into the one at its place in `into`, which is as long.
+    #[inline]
+    fn combine_into(into: &mut [T], from: &[T])
+    where
+        T: Copy,
+    {
+        assert_eq!(into.len(), from.len());
+        vectorized(
+            #[inline(always)]
+            || {
+                for (total, &value) in into.iter_mut().zip(from) {
+                    *total = Self::combine(*total, value);
+                }
+            },
+        );
     }
 }
 
 macro_rules! reduction {
-    ($op:ty, $type:ty, $identity:expr, $native:expr, $combine:expr $(, $widening:expr)?) => {
+    ($op:ty, $type:ty, $combine:expr, $built_in:expr $(, $rule:item)*) => {
         impl Reduction<$type> for $op {}
-        impl sealed::Sealed<$type> for $op {
-            const IDENTITY: $type = $identity;
-            $(const WIDENING: Option<sealed::Widening<$type>> = Some($widening);)?
+
+        impl Rules<$type> for $op {
+            $($rule)*
         }
+
         impl Operator<$type> for $op {
             #[inline]
             fn combine(a: $type, b: $type) -> $type {
@@ -73,21 +92,52 @@ macro_rules! reduction {
             }
 
             fn built_in() -> Option<BuiltIn<$type>> {
-                Option::map($native, BuiltIn::on::<$type>)
+                $built_in
             }
         }
     };
 }
 
-// MPI's own operations are left out where they can be wrong: Open MPI's vector code saturates
-// narrow sums, some builds order unsigned values as signed, and none defines what a NaN does.
+/// MPI's sum, on the unsigned type, whose wrapping C defines. Open MPI's vector code saturates
+/// narrow sums, so those are left to us.
+macro_rules! built_in_sum {
+    ($unsigned:ty) => {
+        (<$unsigned>::BITS >= 32).then(|| BuiltIn::on::<$unsigned>(SystemOperation::sum()))
+    };
+}
+
+/// `Min` and `Max` of `$type`, which MPI reads as `$integer`. Some builds of MPI order unsigned
+/// values as signed, so those are left to us.
+macro_rules! integer_extremes {
+    ($type:ty, $integer:ty) => {
+        reduction!(
+            Min,
+            $type,
+            Ord::min,
+            (<$integer>::MIN != 0).then(|| BuiltIn::on::<$integer>(SystemOperation::min())),
+            const IS_ORDER_FREE: bool = true;
+        );
+        reduction!(
+            Max,
+            $type,
+            Ord::max,
+            (<$integer>::MIN != 0).then(|| BuiltIn::on::<$integer>(SystemOperation::max())),
+            const IS_ORDER_FREE: bool = true;
+        );
+    };
+}
+
 macro_rules! integers {
-    ($($type:ty)*) => {$(
-        reduction!(Sum, $type, 0, (<$type>::BITS >= 32).then(SystemOperation::sum), <$type>::wrapping_add,
-            (|value| value as i128, |sum| sum.try_into().ok()));
-        reduction!(Product, $type, 1, None, <$type>::wrapping_mul);
-        reduction!(Min, $type, <$type>::MAX, (<$type>::MIN != 0).then(SystemOperation::min), Ord::min);
-        reduction!(Max, $type, <$type>::MIN, (<$type>::MIN != 0).then(SystemOperation::max), Ord::max);
+    ($($type:ty: $unsigned:ty),*) => {$(
+        reduction!(Sum, $type, <$type>::wrapping_add, built_in_sum!($unsigned),
+            const EXACT: Option<Exact<$type>> = Some(Exact::of(Arithmetic::Add)););
+        reduction!(Product, $type, <$type>::wrapping_mul, None,
+            const EXACT: Option<Exact<$type>> = Some(Exact::of(Arithmetic::Multiply)););
+        reduction!(Sum, Wrapping<$type>, Add::add, built_in_sum!($unsigned),
+            const IS_ORDER_FREE: bool = true;);
+        reduction!(Product, Wrapping<$type>, Mul::mul, None, const IS_ORDER_FREE: bool = true;);
+        integer_extremes!($type, $type);
+        integer_extremes!(Wrapping<$type>, $type);
     )*};
 }
 
@@ -103,16 +153,20 @@ macro_rules! extreme {
     };
 }
 
+// MPI does not define what a NaN does to a minimum, and C multiplies infinite complex numbers
+// by other rules than Rust does, so those are left to us.
 macro_rules! floats {
     ($($type:ty)*) => {$(
-        reduction!(Sum, $type, 0.0, Some(SystemOperation::sum()), std::ops::Add::add);
-        reduction!(Product, $type, 1.0, Some(SystemOperation::product()), std::ops::Mul::mul);
-        reduction!(Sum, Complex<$type>, Complex::new(0.0, 0.0), Some(SystemOperation::sum()), std::ops::Add::add);
-        reduction!(Product, Complex<$type>, Complex::new(1.0, 0.0), Some(SystemOperation::product()), std::ops::Mul::mul);
-        reduction!(Min, $type, <$type>::INFINITY, None, extreme!($type, <, |));
-        reduction!(Max, $type, <$type>::NEG_INFINITY, None, extreme!($type, >, &));
+        reduction!(Sum, $type, Add::add, Some(BuiltIn::on::<$type>(SystemOperation::sum())));
+        reduction!(Product, $type, Mul::mul, Some(BuiltIn::on::<$type>(SystemOperation::product())));
+        reduction!(Min, $type, extreme!($type, <, |), None);
+        reduction!(Max, $type, extreme!($type, >, &), None);
+        reduction!(Sum, Complex<$type>, Add::add,
+            Some(BuiltIn::on::<Complex<$type>>(SystemOperation::sum())));
+        reduction!(Product, Complex<$type>, Mul::mul, None);
     )*};
 }
 
-integers!(i8 i16 i32 i64 isize u8 u16 u32 u64 usize);
+integers!(i8: u8, i16: u16, i32: u32, i64: u64, isize: usize);
+integers!(u8: u8, u16: u16, u32: u32, u64: u64, usize: usize);
 floats!(f32 f64);

@@ -1,6 +1,6 @@
 //! Collectives that combine values.
 
-use super::{Comm, FlatMut, Max, Min, Reduction, flat, on_root};
+use super::{Bounds, Comm, FlatMut, Max, Min, Reduction, flat, on_root};
 use crate::{
     elements::{Elements, ElementsMut},
     error::Result,
@@ -62,6 +62,7 @@ impl Comm {
             on_root(self, root, result, mine.len()).and_then(|result| Ok((flat(&mine)?, result)));
         let (mine, result) =
             self.agree(&call!("reduce", comm, op, root, element, shape), buffers)?;
+        self.check_fit(&mine, op, Reduce::To(root))?;
         self.unchecked().reduce(Some(&mine), result, op, Reduce::To(root));
         Ok(())
     }
@@ -81,6 +82,7 @@ impl Comm {
             flat(&data).and_then(|data| Ok((data, zeroed_vec(share(self.rank()).len())?)));
         let (input, mut mine) =
             self.agree(&call!("reduce_scatter", comm, op, element, shape), buffers)?;
+        self.check_fit(&input, op, Reduce::All)?;
         self.unchecked().reduce_scatter(&input, &mut mine, op, share);
         Ok(mine)
     }
@@ -138,7 +140,17 @@ impl Comm {
         let (comm, element, shape) = (self.label(), Element::of::<E::Item>(), data.raw_dim());
         let shape = shape.slice();
         let mut data = self.agree(&call!(name, comm, op, element, shape), FlatMut::new(data))?;
+        self.check_fit(data.values(), op, kind)?;
         self.unchecked().reduce(None, data.values(), op, kind);
         Ok(())
+    }
+
+    fn check_fit<T: Pod, R: Reduction<T>>(&self, values: &[T], op: R, kind: Reduce) -> Result<()> {
+        let bounds = Bounds::of(values, op, self.size());
+        let mut doubt = [i32::from(bounds.may_overflow())];
+        if R::EXACT.is_some() {
+            self.unchecked().reduce(None, &mut doubt, Max, Reduce::All);
+        }
+        if doubt == [1] { self.check_overflow(values, &bounds, op, kind) } else { Ok(()) }
     }
 }

@@ -7,6 +7,7 @@ use procmesh::{
     num_complex::Complex,
     testing::{Job, on_ranks},
 };
+use std::num::Wrapping;
 
 fn values(rank: usize, len: usize) -> Vec<u64> {
     (0..len).map(|index| (1000 * rank + index) as u64).collect()
@@ -125,11 +126,11 @@ fn reductions_are_right_at_the_edges_of_each_type() {
             ($($type:ty)*) => {$(
                 // Long enough for MPI's vector code.
                 let mine = [[<$type>::MAX; 200], [<$type>::MIN + 1; 200]][rank];
-                let (mut least, mut most, mut sum) = (mine, mine, [<$type>::MAX; 200]);
+                let (mut least, mut most, mut sum) = (mine, mine, [Wrapping(<$type>::MAX); 200]);
                 world.all_reduce_in_place(&mut least, Min)?;
                 world.all_reduce_in_place(&mut most, Max)?;
                 world.all_reduce_in_place(&mut sum, Sum)?;
-                assert_eq!([least, most, sum], [<$type>::MIN + 1, <$type>::MAX, <$type>::MAX.wrapping_mul(2)].map(|value| [value; 200]));
+                assert_eq!([least, most, sum.map(|sum| sum.0)], [<$type>::MIN + 1, <$type>::MAX, <$type>::MAX.wrapping_mul(2)].map(|value| [value; 200]));
             )*};
         }
         integers!(i8 i16 i32 i64 isize u8 u16 u32 u64 usize);

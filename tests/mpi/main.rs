@@ -9,6 +9,7 @@ mod disagreement;
 mod failures;
 mod file_access;
 mod files;
+mod folds;
 mod halos;
 mod hosts;
 mod large;
@@ -16,6 +17,7 @@ mod launching;
 mod limits;
 mod meshes;
 mod nodes;
+mod overflow;
 #[path = "../common/python.rs"]
 mod python;
 mod random_arrays;

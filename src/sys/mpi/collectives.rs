@@ -11,7 +11,7 @@ use mpi::{ffi, traits::Communicator as _, traits::Root};
 use std::{ffi::c_int, ops::Range, ptr};
 
 /// Who gets the result of a reduction.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reduce {
     To(usize),
     All,

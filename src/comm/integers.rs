@@ -1,0 +1,154 @@
+//! Sums and products of integers in 128 bits, where it shows whether they fit their own type.
+
+use crate::{
+    error::{Error, Result},
+    sys::mpi::vectorized,
+};
+use std::any::type_name;
+
+/// An operation whose result can outgrow its operands.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Arithmetic {
+    Add,
+    Multiply,
+}
+
+impl Arithmetic {
+    /// No sum of 64-bit values that fit in memory leaves 128 bits. A product that does stays at the
+    /// limit, with the right sign, until a factor is zero.
+    #[inline]
+    pub fn apply(self, a: i128, b: i128) -> i128 {
+        match self {
+            Self::Add => a.wrapping_add(b),
+            Self::Multiply => a.saturating_mul(b).max(-i128::MAX),
+        }
+    }
+}
+
+/// What generic code needs to reduce an integer type exactly.
+pub struct Exact<T> {
+    pub arithmetic: Arithmetic,
+    /// The greatest value of `T`.
+    pub limit: u64,
+    pub widen: fn(T) -> i128,
+    /// The value as a `T`, or [`Error::Overflow`].
+    pub narrow: fn(i128) -> Result<T>,
+    /// A number that no value's magnitude is above.
+    pub bound: fn(&[T]) -> u64,
+    sum: fn(&[T]) -> i128,
+}
+
+impl<T: Integer> Exact<T> {
+    pub const fn of(arithmetic: Arithmetic) -> Self {
+        let (limit, widen, bound, sum) = (T::LIMIT, T::widen, T::bound, T::sum);
+        Self { arithmetic, limit, widen, narrow: narrow::<T>, bound, sum }
+    }
+}
+
+impl<T: Copy> Exact<T> {
+    /// The sum or the product of `values`.
+    #[inline]
+    pub fn total(&self, values: &[T]) -> i128 {
+        match self.arithmetic {
+            Arithmetic::Add => (self.sum)(values),
+            Arithmetic::Multiply => values
+                .iter()
+                .fold(1, |product, &value| self.arithmetic.apply(product, (self.widen)(value))),
+        }
+    }
+}
+
+#[inline]
+fn narrow<T: Integer>(wide: i128) -> Result<T> {
+    T::try_from(wide).map_err(|_| Error::Overflow { sum: wide, element: type_name::<T>() })
+}
+
+/// The fields of [`Exact`], for one type.
+pub trait Integer: Copy + TryFrom<i128> {
+    const LIMIT: u64;
+    fn widen(self) -> i128;
+    fn bound(values: &[Self]) -> u64;
+    fn sum(values: &[Self]) -> i128;
+}
+
+/// `$lane` is the unsigned type, of at least 32 bits, in which values are added.
+macro_rules! integers {
+    ($($type:ty: $unsigned:ty, $lane:ty;)*) => {$(
+        impl Integer for $type {
+            const LIMIT: u64 = <$type>::MAX as u64;
+
+            #[inline]
+            fn widen(self) -> i128 {
+                self as i128
+            }
+
+            #[inline]
+            fn bound(values: &[Self]) -> u64 {
+                // AVX2 has no maximum of 64-bit values. Their bitwise or is at most twice that.
+                let join = |a: $unsigned, b: $unsigned| if Self::BITS == 64 { a | b } else { a.max(b) };
+                vectorized(
+                    #[inline(always)]
+                    || values.iter().fold(0, |bound, value| join(bound, value.abs_diff(0))) as u64,
+                )
+            }
+
+            /// Vectors have no wide carry. So each lane keeps a sum that wraps and the sum of the
+            /// values' upper halves, which tells how often it has wrapped.
+            #[inline]
+            fn sum(values: &[Self]) -> i128 {
+                const HALF: u32 = <$lane>::BITS / 2;
+                /// So many halves cannot overflow a lane.
+                const RUN: usize = 1 << 16;
+                let mut total = 0;
+                for run in values.chunks(RUN) {
+                    let (wrapped, upper) = vectorized(
+                        #[inline(always)]
+                        || {
+                            let (mut wrapped, mut upper): ($lane, $lane) = (0, 0);
+                            for value in run {
+                                let above_least = value.wrapping_sub(Self::MIN) as $unsigned as $lane;
+                                wrapped = wrapped.wrapping_add(above_least);
+                                upper += above_least >> HALF;
+                            }
+                            (wrapped, upper)
+                        },
+                    );
+                    let lower = wrapped.wrapping_sub(upper << HALF);
+                    total += ((upper as i128) << HALF) + lower as i128;
+                }
+                total + values.len() as i128 * Self::MIN as i128
+            }
+        }
+    )*};
+}
+
+integers! {
+    i8: u8, u32; i16: u16, u32; i32: u32, u32; i64: u64, u64; isize: usize, usize;
+    u8: u8, u32; u16: u16, u32; u32: u32, u32; u64: u64, u64; usize: usize, usize;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Integer;
+
+    fn check<T: Integer>(edges: [T; 2], mut random: impl FnMut() -> T) {
+        for len in [0, 1, 33, (1 << 17) + 5] {
+            let mixed = (0..len).map(|_| random()).collect();
+            for values in [vec![edges[0]; len], vec![edges[1]; len], mixed] {
+                let wide = || values.iter().map(|value| value.widen());
+                assert_eq!(T::sum(&values), wide().sum());
+                let greatest = wide().map(i128::abs).max().unwrap_or(0);
+                assert!((greatest..=2 * greatest).contains(&T::bound(&values).into()));
+            }
+        }
+    }
+
+    #[test]
+    fn sums_and_bounds_equal_the_plain_loops() {
+        let mut random = fastrand::Rng::with_seed(1);
+        macro_rules! each {
+            ($($type:ident)*) => { $(check([$type::MIN, $type::MAX], || random.$type(..));)* };
+        }
+        each!(i8 i16 i32 i64 isize u8 u16 u32 u64 usize);
+    }
+}

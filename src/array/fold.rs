@@ -3,7 +3,8 @@
 use super::{DistArray, Layout};
 use crate::{
     error::{Error, Result},
-    runtime::{Element, call},
+    geometry::volume,
+    runtime::{Call, Element, call, panics},
     sys::mpi::environment,
 };
 use bytemuck::{Pod, bytes_of};
@@ -63,25 +64,30 @@ impl<D: Dimension> Layout<D> {
     ) -> Result<A> {
         let (layout, element, result) = (&*self.0, Element::of::<T>(), Element::of::<A>());
         let call = call!("fold", element, result, layout; [layout.in_call(number), None]);
-        let cells = self.mesh().member_team()?.agree(&call, self.counted_cells(block))?;
-        let comm = self.mesh().comm()?;
+        let cells = self.counted_cells(&call, block)?;
         let mut folder = Folder { start, add, merge, is_start_neutral: false };
-        let total = catch_unwind(AssertUnwindSafe(|| {
-            let partial = cells.map(|cells| folder.fold(cells));
-            comm.merge_in_rank_order(&call, partial, &mut folder.merge)
-        }))
-        .unwrap_or_else(|_| environment::abort(&format!("a closure panicked in {call}")));
-        let Some(total) = total else { return Ok(start) };
-        if comm.any(folder.is_start_neutral)? {
-            return Ok(total);
+        let partial = end_job_on_panic(&call, || cells.map(|cells| folder.fold(cells)));
+
+        let team = self.mesh().member_team()?;
+        let ((), neutral) = team.agree_with_flags(&call, Ok(()), folder.is_start_neutral.into())?;
+        if neutral == 0 && volume(self.shape()) > 0 {
+            return Err(Error::Invalid {
+                what: "the start of a fold into",
+                value: result.name.into(),
+                cure: "it is not neutral, and every run of elements begins with it; start from a \
+                       value that `merge` ignores, such as 0 for a sum, and apply yours to the result",
+            });
         }
-        Err(Error::Invalid {
-            what: "the start of a fold into",
-            value: result.name.into(),
-            cure: "it is not neutral, and every run of elements begins with it; start from a value \
-                   that `merge` ignores, such as 0 for a sum, and apply yours to the result",
-        })
+        let merge = |a, b| end_job_on_panic(&call, || (folder.merge)(a, b));
+        Ok(self.mesh().comm()?.merge_in_rank_order(&call, partial, merge).unwrap_or(start))
     }
+}
+
+/// If the caller could catch the panic, its next call would meet the other ranks' `call`.
+fn end_job_on_panic<R>(call: &Call, work: impl FnOnce() -> R) -> R {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
+        environment::abort(&format!("in {call}, a closure {}", panics::describe(&*payload)))
+    })
 }
 
 /// The caller's arguments, at work on one block.

@@ -3,13 +3,13 @@
 
 use super::{DistArray, Layout};
 use crate::{
-    comm::{Max, Min, Reduction, Sum},
+    comm::{Max, Min, Payload, Reduction, Sum},
     elements::without_ghosts,
     error::Result,
     runtime::{Call, Element, call},
     sys::mpi::vectorized,
 };
-use bytemuck::Pod;
+use bytemuck::{Pod, pod_read_unaligned};
 use ndarray::{ArrayView, Axis, Dimension};
 
 impl<D: Dimension> Layout<D> {
@@ -31,7 +31,7 @@ impl<D: Dimension> Layout<D> {
     ) -> Result<Option<T>> {
         let (layout, element) = (&*self.0, Element::of::<T>());
         let call = call!("reduce", op, element, layout; [layout.in_call(number), None]);
-        let cells = self.counted_cells(block);
+        let cells = self.counted_cells(&call, block)?;
         let Some(exact) = R::EXACT else {
             return self.reduce_cells(&call, cells, combine_run::<T, R>, R::combine);
         };
@@ -44,22 +44,27 @@ impl<D: Dimension> Layout<D> {
     fn reduce_cells<T: Pod, A: Pod>(
         &self,
         call: &Call,
-        cells: Result<Option<ArrayView<'_, T, D>>>,
+        cells: Option<ArrayView<'_, T, D>>,
         of_run: impl Fn(&[T]) -> A + Copy,
         join: impl Fn(A, A) -> A + Copy,
     ) -> Result<Option<A>> {
-        let partial = cells.map(|cells| cells.map(|cells| pairwise(cells, of_run, join)));
-        let partial = self.mesh().member_team()?.agree(call, partial)?;
-        Ok(self.mesh().comm()?.merge_in_rank_order(call, partial, join))
+        let partial = cells.map(|cells| pairwise(cells, of_run, join));
+        let join_into = |into: &mut [A], from: &[A]| into[0] = join(into[0], from[0]);
+        let total =
+            Payload::fold(self.mesh().member_team()?, call, false, partial.as_slice(), join_into)?;
+        Ok(total.bytes().map(pod_read_unaligned))
     }
 
-    /// Checks `block`, and gives its cells without ghosts, or `None` if it has none or is a replica.
+    /// The cells of `block` without ghosts, or `None` if it has none or is a replica. Then the rank
+    /// must agree on `call`. If the block is bad, that is done here, and fails on all members.
     pub(super) fn counted_cells<'a, T>(
         &self,
+        call: &Call,
         block: ArrayView<'a, T, D>,
     ) -> Result<Option<ArrayView<'a, T, D>>> {
-        self.0.check(Element::of::<T>())?;
-        let margins = self.0.margins(block.shape())?;
+        let team = self.mesh().member_team()?;
+        let margins = self.0.check(Element::of::<T>()).and_then(|()| self.0.margins(block.shape()));
+        let margins = margins.map_err(|error| team.refuse(call, error))?;
         let cells = without_ghosts(block, margins);
         let blocks = &self.0.distribution;
         let is_original = blocks.replicas() == 1

@@ -1,10 +1,10 @@
-//! Collectives that move equal shares.
+//! Collectives that move equal shares. A few values come with the agreement, and more through MPI.
 
-use super::{Comm, FlatMut, flat};
+use super::{Comm, FlatMut, Payload, flat};
 use crate::{
     elements::{Elements, ElementsMut},
     error::{Result, check_count},
-    runtime::{Element, call},
+    runtime::{Call, Element, call},
     sys::memory::zeroed_vec,
 };
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
@@ -44,8 +44,14 @@ impl Comm {
         let (comm, element, shape) = (self.label(), Element::of::<E::Item>(), data.raw_dim());
         let shape = ndarray::Dimension::slice(&shape);
         let data = self.check_root(root).and_then(|()| FlatMut::new(data));
-        let mut data = self.agree(&call!("broadcast", comm, root, element, shape), data)?;
-        self.unchecked().broadcast(data.bytes(), root);
+        let call = call!("broadcast", comm, root, element, shape);
+        let mut data = self.own_part(&call, data)?;
+        let data = data.bytes();
+        let sent = if self.rank() == root { &*data } else { &[] };
+        match self.agree_carrying(&call, sent, data.len())?.bytes() {
+            Some(carried) => data.copy_from_slice(carried),
+            None => self.unchecked().broadcast(data, root),
+        }
         Ok(())
     }
 
@@ -72,9 +78,9 @@ impl Comm {
         let (comm, element, shape) = (self.label(), Element::of::<E::Item>(), mine.shape());
         let buffers = on_root(self, root, all, mine.len().saturating_mul(self.size()))
             .and_then(|all| Ok((flat(&mine)?, all)));
-        let (mine, all) = self.agree(&call!("gather", comm, root, element, shape), buffers)?;
-        self.unchecked().gather(cast_slice(&mine), cast_slice_mut(all), Some(root));
-        Ok(())
+        let call = call!("gather", comm, root, element, shape);
+        let (mine, all) = self.own_part(&call, buffers)?;
+        self.gather_bytes(&call, cast_slice(&mine), cast_slice_mut(all), Some(root))
     }
 
     /// Gives every rank every rank's value, in rank order. Collective.
@@ -98,9 +104,28 @@ impl Comm {
             mine.len().saturating_mul(self.size()),
             all.len(),
         );
-        let mine = self
-            .agree(&call!("all_gather", comm, element, shape), check.and_then(|()| flat(&mine)))?;
-        self.unchecked().gather(cast_slice(&mine), cast_slice_mut(all), None);
+        let call = call!("all_gather", comm, element, shape);
+        let mine = self.own_part(&call, check.and_then(|()| flat(&mine)))?;
+        self.gather_bytes(&call, cast_slice(&mine), cast_slice_mut(all), None)
+    }
+
+    /// Agrees, and gathers to `root` or to everyone. `all` is empty on ranks that get nothing.
+    fn gather_bytes(
+        &self,
+        call: &Call,
+        mine: &[u8],
+        all: &mut [u8],
+        root: Option<usize>,
+    ) -> Result<()> {
+        let share = mine.len();
+        match self.agree_carrying(call, mine, share.saturating_mul(self.size()))?.bytes() {
+            Some(carried) => {
+                for (rank, place) in all.chunks_exact_mut(share).enumerate() {
+                    place.copy_from_slice(self.share_of(rank, carried, share));
+                }
+            }
+            None => self.unchecked().gather(mine, all, root),
+        }
         Ok(())
     }
 
@@ -122,9 +147,14 @@ impl Comm {
         let (comm, element, length) = (self.label(), Element::of::<E::Item>(), mine.len());
         let buffers = on_root(self, root, all, length.saturating_mul(self.size()))
             .and_then(|all| Ok((all, FlatMut::new(mine)?)));
-        let (all, mut mine) =
-            self.agree(&call!("scatter", comm, root, element, length), buffers)?;
-        self.unchecked().scatter(cast_slice(all), mine.bytes(), root);
+        let call = call!("scatter", comm, root, element, length);
+        let (all, mut mine) = self.own_part(&call, buffers)?;
+        let (all, mine) = (cast_slice(all), mine.bytes());
+        let share = mine.len();
+        match self.agree_carrying(&call, all, share.saturating_mul(self.size()))?.bytes() {
+            Some(carried) => mine.copy_from_slice(&carried[self.rank() * share..][..share]),
+            None => self.unchecked().scatter(all, mine, root),
+        }
         Ok(())
     }
 
@@ -161,9 +191,29 @@ impl Comm {
             check_count("elements to receive into", length, received.as_mut().len())?;
             Ok((flat(&data)?, received))
         });
-        let (data, mut received) =
-            self.agree(&call!("all_to_all", comm, element, length), buffers)?;
-        self.unchecked().all_to_all(cast_slice(&data), cast_slice_mut(received.as_mut()));
+        let call = call!("all_to_all", comm, element, length);
+        let (data, mut received) = self.own_part(&call, buffers)?;
+        self.all_to_all_bytes(&call, cast_slice(&data), cast_slice_mut(received.as_mut()))?;
         Ok(received)
+    }
+
+    fn all_to_all_bytes(&self, call: &Call, sent: &[u8], received: &mut [u8]) -> Result<()> {
+        let share = sent.len() / self.size();
+        match self.agree_carrying(call, sent, sent.len().saturating_mul(self.size()))?.bytes() {
+            Some(carried) => {
+                for (rank, place) in received.chunks_exact_mut(share).enumerate() {
+                    let theirs = self.share_of(rank, carried, sent.len());
+                    place.copy_from_slice(&theirs[self.rank() * share..][..share]);
+                }
+            }
+            None => self.unchecked().all_to_all(sent, received),
+        }
+        Ok(())
+    }
+
+    /// Agrees on `call`, and brings every rank what all have `sent`, if that `total` is small.
+    #[inline]
+    fn agree_carrying(&self, call: &Call, sent: &[u8], total: usize) -> Result<Payload> {
+        Payload::concatenate(self.team(), call, 0, self.if_few(sent, total))
     }
 }

@@ -4,8 +4,10 @@ mod collectives;
 mod flat;
 mod handle;
 mod integers;
+mod lengths;
 mod operators;
 mod overflow;
+mod payload;
 mod point_to_point;
 mod reductions;
 mod run;
@@ -19,4 +21,4 @@ pub use run::{run, run_with_threading};
 
 pub(crate) use collectives::on_root;
 pub(crate) use flat::{FlatMut, flat};
-pub(crate) use overflow::Bounds;
+pub(crate) use payload::Payload;

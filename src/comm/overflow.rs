@@ -64,7 +64,7 @@ impl Comm {
     /// The same `Error::Overflow` on every rank, if a result that any of them would get does not
     /// fit. Collective, for ranks that have agreed on the reduction. `bounds` are those of `values`.
     #[cold]
-    pub(crate) fn check_overflow<T: Copy, R: Reduction<T>>(
+    pub(super) fn check_overflow<T: Copy, R: Reduction<T>>(
         &self,
         values: &[T],
         bounds: &Bounds,

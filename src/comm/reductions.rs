@@ -1,14 +1,14 @@
-//! Collectives that combine values.
+//! Collectives that combine values. A few values are combined as the ranks agree, and more by MPI.
 
-use super::{Bounds, Comm, FlatMut, Max, Min, Reduction, flat, on_root};
+use super::{Comm, FlatMut, Payload, Reduction, flat, on_root, overflow::Bounds};
 use crate::{
     elements::{Elements, ElementsMut},
     error::Result,
     geometry::even_range,
-    runtime::{Element, call},
-    sys::{memory::zeroed_vec, mpi::Reduce},
+    runtime::{Call, Element, call},
+    sys::mpi::{Reduce, Unfilled},
 };
-use bytemuck::Pod;
+use bytemuck::{Pod, cast_slice};
 use ndarray::Dimension;
 use std::slice;
 
@@ -60,10 +60,14 @@ impl Comm {
         let (comm, element, shape) = (self.label(), Element::of::<E::Item>(), mine.shape());
         let buffers =
             on_root(self, root, result, mine.len()).and_then(|result| Ok((flat(&mine)?, result)));
-        let (mine, result) =
-            self.agree(&call!("reduce", comm, op, root, element, shape), buffers)?;
-        self.check_fit(&mine, op, Reduce::To(root))?;
-        self.unchecked().reduce(Some(&mine), result, op, Reduce::To(root));
+        let call = call!("reduce", comm, op, root, element, shape);
+        let (mine, result) = self.own_part(&call, buffers)?;
+        let kind = Reduce::To(root);
+        match self.agree_on_reduction(&call, &mine, op, kind)?.bytes() {
+            Some(total) if self.rank() == root => result.copy_from_slice(cast_slice(total)),
+            Some(_) => {}
+            None => self.unchecked().reduce(Some(&mine), result, op, kind),
+        }
         Ok(())
     }
 
@@ -78,13 +82,13 @@ impl Comm {
         let data = data.elements();
         let (comm, element, shape) = (self.label(), Element::of::<E::Item>(), data.shape());
         let share = |rank| even_range(data.len(), self.size(), rank);
-        let buffers =
-            flat(&data).and_then(|data| Ok((data, zeroed_vec(share(self.rank()).len())?)));
-        let (input, mut mine) =
-            self.agree(&call!("reduce_scatter", comm, op, element, shape), buffers)?;
-        self.check_fit(&input, op, Reduce::All)?;
-        self.unchecked().reduce_scatter(&input, &mut mine, op, share);
-        Ok(mine)
+        let (call, ours) = (call!("reduce_scatter", comm, op, element, shape), share(self.rank()));
+        let buffers = flat(&data).and_then(|data| Ok((data, Unfilled::new(ours.len())?)));
+        let (input, mine) = self.own_part(&call, buffers)?;
+        Ok(match self.agree_on_reduction(&call, &input, op, Reduce::All)?.bytes() {
+            Some(total) => mine.copy_of(&cast_slice(total)[ours]),
+            None => self.unchecked().reduce_scatter(&input, mine, op, share),
+        })
     }
 
     /// Combines the values of the ranks up to and including this one. Collective.
@@ -117,15 +121,15 @@ impl Comm {
     /// Whether any rank passes `true`. Collective.
     #[doc(alias = "MPI_LOR")]
     pub fn any(&self, value: bool) -> Result<bool> {
-        let mut flag = [i32::from(value)];
-        self.reduce_in_place("any", &mut flag, Max, Reduce::All).map(|()| flag == [1])
+        let comm = self.label();
+        self.agree_on_flag(&call!("any", comm), value)
     }
 
     /// Whether every rank passes `true`. Collective.
     #[doc(alias = "MPI_LAND")]
     pub fn all(&self, value: bool) -> Result<bool> {
-        let mut flag = [i32::from(value)];
-        self.reduce_in_place("all", &mut flag, Min, Reduce::All).map(|()| flag == [1])
+        let comm = self.label();
+        self.agree_on_flag(&call!("all", comm), !value).map(|some_are_false| !some_are_false)
     }
 
     #[inline]
@@ -139,18 +143,58 @@ impl Comm {
         let data = data.elements_mut();
         let (comm, element, shape) = (self.label(), Element::of::<E::Item>(), data.raw_dim());
         let shape = shape.slice();
-        let mut data = self.agree(&call!(name, comm, op, element, shape), FlatMut::new(data))?;
-        self.check_fit(data.values(), op, kind)?;
-        self.unchecked().reduce(None, data.values(), op, kind);
+        let call = call!(name, comm, op, element, shape);
+        let mut data = self.own_part(&call, FlatMut::new(data))?;
+        let values = data.values();
+        match (self.agree_on_reduction(&call, values, op, kind)?.bytes(), kind) {
+            (None, _) => self.unchecked().reduce(None, values, op, kind),
+            (Some(all), Reduce::Scan) => self.combine_first(self.rank() + 1, all, values, op),
+            (Some(all), Reduce::ExclusiveScan) => self.combine_first(self.rank(), all, values, op),
+            (Some(total), _) => values.copy_from_slice(cast_slice(total)),
+        }
         Ok(())
     }
 
-    fn check_fit<T: Pod, R: Reduction<T>>(&self, values: &[T], op: R, kind: Reduce) -> Result<()> {
+    /// Agrees on `call`, and that no result overflows, so that `values` can then be combined in any
+    /// order. If they are few, the payload holds their reduction, or for a scan all ranks' values.
+    #[inline]
+    pub(crate) fn agree_on_reduction<T: Pod, R: Reduction<T>>(
+        &self,
+        call: &Call,
+        values: &[T],
+        op: R,
+        kind: Reduce,
+    ) -> Result<Payload> {
         let bounds = Bounds::of(values, op, self.size());
-        let mut doubt = [i32::from(bounds.may_overflow())];
-        if R::EXACT.is_some() {
-            self.unchecked().reduce(None, &mut doubt, Max, Reduce::All);
+        let (team, doubt, bytes) = (self.team(), bounds.may_overflow(), size_of_val(values));
+        let payload = match kind {
+            Reduce::All | Reduce::To(_) => {
+                Payload::fold(team, call, doubt, self.if_few(values, bytes), R::combine_into)?
+            }
+            Reduce::Scan | Reduce::ExclusiveScan => {
+                let sent = self.if_few(values, bytes.saturating_mul(self.size()));
+                Payload::concatenate(team, call, doubt.into(), cast_slice(sent))?
+            }
+        };
+        if payload.flags() != 0 {
+            self.check_overflow(values, &bounds, op, kind)?;
         }
-        if doubt == [1] { self.check_overflow(values, &bounds, op, kind) } else { Ok(()) }
+        Ok(payload)
+    }
+
+    /// Combines the shares of the first `ranks` ranks in `all`, in rank order.
+    #[inline]
+    fn combine_first<T: Pod, R: Reduction<T>>(
+        &self,
+        ranks: usize,
+        all: &[u8],
+        result: &mut [T],
+        _: R,
+    ) {
+        let (all, len) = (cast_slice(all), result.len());
+        result.copy_from_slice(self.share_of(0, all, len));
+        for rank in 1..ranks {
+            R::combine_into(result, self.share_of(rank, all, len));
+        }
     }
 }

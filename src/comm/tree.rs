@@ -2,7 +2,24 @@
 
 use super::Comm;
 use crate::runtime::Call;
-use bytemuck::{Pod, bytes_of, bytes_of_mut};
+use bytemuck::{Pod, bytes_of, pod_read_unaligned};
+use smallvec::SmallVec;
+
+/// An `Option<A>` as bytes: 1 if there is a value, and then the value.
+type Message = SmallVec<[u8; 128]>;
+
+fn encode<A: Pod>(value: Option<A>) -> Message {
+    let mut message = Message::from_elem(0, 1 + size_of::<A>());
+    if let Some(value) = &value {
+        message[0] = 1;
+        message[1..].copy_from_slice(bytes_of(value));
+    }
+    message
+}
+
+fn decode<A: Pod>(message: &Message) -> Option<A> {
+    (message[0] == 1).then(|| pod_read_unaligned(&message[1..]))
+}
 
 impl Comm {
     /// Merges the values of the ranks that have one, in rank order, and gives every rank the same
@@ -13,33 +30,21 @@ impl Comm {
         own: Option<A>,
         mut merge: impl FnMut(A, A) -> A,
     ) -> Option<A> {
-        let (rank, size) = (self.rank(), self.size());
-        let (mut present, mut total) = ([u8::from(own.is_some())], own.unwrap_or(A::zeroed()));
-        // A binomial tree: before each step, `total` covers the next `step` ranks from ours.
+        let (rank, size, mut total) = (self.rank(), self.size(), own);
+        // A binomial tree: before each step, `total` covers `step` ranks, from ours on.
         for step in (0..).map(|power| 1 << power).take_while(|&step| step < size) {
             if rank & step != 0 {
-                self.exchange(
-                    call,
-                    [(rank - step, &present[..]), (rank - step, bytes_of(&total))],
-                    [],
-                );
+                self.exchange(call, [(rank - step, &encode(total)[..])], []);
                 break;
             }
             if rank + step < size {
-                let (mut has, mut theirs) = ([0], A::zeroed());
-                self.exchange(
-                    call,
-                    [],
-                    [(rank + step, &mut has[..]), (rank + step, bytes_of_mut(&mut theirs))],
-                );
-                if has == [1] {
-                    total = if present == [1] { merge(total, theirs) } else { theirs };
-                    present = [1];
-                }
+                let mut message = encode::<A>(None);
+                self.exchange(call, [], [(rank + step, &mut message[..])]);
+                total = total.into_iter().chain(decode(&message)).reduce(&mut merge);
             }
         }
-        self.unchecked().broadcast(&mut present, 0);
-        self.unchecked().broadcast(bytes_of_mut(&mut total), 0);
-        (present == [1]).then_some(total)
+        let mut message = encode(total);
+        self.unchecked().broadcast(&mut message, 0);
+        decode(&message)
     }
 }

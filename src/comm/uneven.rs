@@ -1,13 +1,22 @@
 //! Collectives whose receivers do not know the sizes beforehand.
 //!
-//! Each agrees twice: on the call, and, once the sizes are known, that every rank found the memory.
+//! A few values come with the agreement. More go through MPI's call with a count for each rank, and
+//! more than its counts can hold through private messages.
 
-use super::{Comm, flat, on_root};
+use super::{
+    Comm, flat,
+    lengths::{Lengths, Pattern, expect_memory},
+    on_root,
+    payload::{Payload, vec_from},
+};
 use crate::{
     elements::Elements,
     error::{Result, check_count},
     runtime::{Call, Element, Tag, call},
-    sys::{memory::zeroed_vec, mpi::Requests},
+    sys::{
+        memory::zeroed_vec,
+        mpi::{Incoming, Outgoing, Requests, Unfilled},
+    },
 };
 use bytemuck::{Pod, bytes_of, bytes_of_mut, cast_slice, cast_slice_mut};
 use ndarray::{Array, Dimension};
@@ -27,20 +36,35 @@ impl Comm {
     ) -> Result<Array<T, D>> {
         let (comm, element, axes) = (self.label(), Element::of::<T>(), D::NDIM);
         let call = call!("broadcast_array", comm, root, element, axes);
-        let array = self.agree(&call, self.own_if_root(array, root))?;
-        let shape = self.broadcast_shape(array.as_ref().map(Array::raw_dim), root);
-        let row_major = match array {
-            Some(array) if array.is_standard_layout() => Ok(array),
-            other => zeroed_vec(shape.size()).map(|values| {
-                let mut array =
-                    Array::from_shape_vec(shape, values).expect("the shape of an array");
-                other.inspect(|other| array.assign(other));
-                array
-            }),
+        let array =
+            self.own_if_root(array, root).and_then(|array| array.map(row_major).transpose());
+        let array = self.own_part(&call, array)?;
+
+        // The payload is the number of axes, the shape and the data, or as many of these as fit.
+        let mut sent = self.record_buffer();
+        if let Some(array) = &array {
+            let data = array.as_slice().expect("a row-major array");
+            let shape_bytes = size_of::<usize>() + size_of_val(array.shape());
+            sent.append(self.if_few(bytes_of(&array.ndim()), shape_bytes));
+            sent.append(self.if_few(cast_slice(array.shape()), shape_bytes));
+            sent.append(self.if_few(cast_slice(data), shape_bytes + size_of_val(data)));
+        }
+        let payload = Payload::concatenate(self.team(), &call, 0, &sent)?;
+        let (shape, data) = match payload.bytes() {
+            Some(carried) => split_shape(carried),
+            None => (self.broadcast_shape(array.as_ref().map(Array::raw_dim), root), &[][..]),
         };
-        let mut array = self.agree(&call, row_major)?;
-        self.unchecked()
-            .broadcast(cast_slice_mut(array.as_slice_mut().expect("a row-major array")), root);
+
+        let (len, bytes) = (shape.size(), shape.size() * size_of::<T>());
+        let shaped = |values| Array::from_shape_vec(shape, values).expect("the shape of an array");
+        if data.len() == bytes {
+            return Ok(array.unwrap_or_else(|| shaped(vec_from(data, len))));
+        }
+        let array = array.map_or_else(|| zeroed_vec(len).map(shaped), Ok);
+        let mut array =
+            if self.is_large(bytes) { self.agree(&call, array)? } else { expect_memory(array) };
+        let values = array.as_slice_mut().expect("a row-major array");
+        self.unchecked().broadcast(cast_slice_mut(values), root);
         Ok(array)
     }
 
@@ -70,39 +94,36 @@ impl Comm {
     ) -> Result<Option<Vec<Vec<E::Item>>>> {
         let (comm, element) = (self.label(), Element::of::<E::Item>());
         let call = call!("gather_uneven", comm, root, element);
-        let mine =
-            self.agree(&call, self.check_root(root).and_then(|()| flat(&mine.elements())))?;
-        let mut lens = vec![0usize; if self.rank() == root { self.size() } else { 0 }];
-        self.unchecked().gather(bytes_of(&mine.len()), cast_slice_mut(&mut lens), Some(root));
-        let parts = self.exchange_parts(&call, [(root, &*mine)], lens.into_iter().enumerate())?;
+        let mine = self.check_root(root).and_then(|()| flat(&mine.elements()));
+        let sent = [self.own_part(&call, mine)?];
+        let lengths = Lengths::agree(self, &call, Pattern::Gather { root }, &sent)?;
+        if lengths.carried_all() {
+            return Ok((self.rank() == root).then(|| lengths.carried_parts()));
+        }
+        let (mine, lens) = (&*sent[0], lengths.received());
+        let parts = match lengths.prepare(&lens, || Incoming::new(&lens, Some(self.rank())))? {
+            Some(incoming) => self.unchecked().gather_uneven(mine, incoming, root),
+            None => self.exchange_parts(&call, [(root, mine)], lens.into_iter().enumerate())?,
+        };
         Ok((self.rank() == root).then_some(parts))
     }
 
     /// Gives every rank every rank's data, of any lengths, in rank order. Collective.
     #[doc(alias = "MPI_Allgatherv", alias = "Allgatherv")]
     pub fn all_gather_uneven<E: Elements + ?Sized>(&self, mine: &E) -> Result<Vec<Vec<E::Item>>> {
-        /// Below this many bytes for each rank, fewer messages are worth one more copy.
-        const SMALL_PART: usize = 32 << 10;
         let (comm, element) = (self.label(), Element::of::<E::Item>());
         let call = call!("all_gather_uneven", comm, element);
-        let mine = self.agree(&call, flat(&mine.elements()))?;
-        let mut lens = vec![0usize; self.size()];
-        self.unchecked().gather(bytes_of(&mine.len()), cast_slice_mut(&mut lens), None);
-        let total = lens.iter().fold(0usize, |total, &len| total.saturating_add(len));
-        if total.saturating_mul(element.size.max(1))
-            > self.unchecked().chunk.min(SMALL_PART * self.size())
-        {
-            return self.exchange_parts(
-                &call,
-                (self.rank()..self.size()).chain(0..self.rank()).map(|rank| (rank, &*mine)),
-                lens.into_iter().enumerate(),
-            );
+        let sent = [self.own_part(&call, flat(&mine.elements()))?];
+        let lengths = Lengths::agree(self, &call, Pattern::AllGather, &sent)?;
+        if lengths.carried_all() {
+            return Ok(lengths.carried_parts());
         }
-        let mut all: Vec<E::Item> = self.agree(&call, zeroed_vec(total))?;
-        let bytes: Vec<usize> = lens.iter().map(|len| len * element.size).collect();
-        self.unchecked().all_gather_uneven(cast_slice(&mine), cast_slice_mut(&mut all), &bytes);
-        let mut rest = &all[..];
-        Ok(lens.into_iter().filter_map(|len| rest.split_off(..len)).map(<[_]>::to_vec).collect())
+        let (mine, lens) = (&*sent[0], lengths.received());
+        if let Some(incoming) = lengths.prepare(&lens, || Incoming::new(&lens, None))? {
+            return Ok(self.unchecked().all_gather_uneven(mine, incoming));
+        }
+        let receivers = (self.rank()..self.size()).chain(0..self.rank());
+        self.exchange_parts(&call, receivers.map(|rank| (rank, mine)), lens.into_iter().enumerate())
     }
 
     /// Gives each rank its own one of the root's vectors. Collective.
@@ -110,12 +131,18 @@ impl Comm {
     pub fn scatter_uneven<T: Pod>(&self, parts: Option<&[Vec<T>]>, root: usize) -> Result<Vec<T>> {
         let (comm, element) = (self.label(), Element::of::<T>());
         let call = call!("scatter_uneven", comm, root, element);
-        let parts = self.agree(&call, on_root(self, root, parts, self.size()))?;
-        let (lens, mut len): (Vec<usize>, _) = (parts.iter().map(Vec::len).collect(), 0);
-        self.unchecked().scatter(cast_slice(&lens), bytes_of_mut(&mut len), root);
-        Ok(self
-            .exchange_parts(&call, parts.iter().map(Vec::as_slice).enumerate(), [(root, len)])?
-            .remove(0))
+        let parts = self.own_part(&call, on_root(self, root, parts, self.size()))?;
+        let lengths = Lengths::agree(self, &call, Pattern::Scatter { root }, parts)?;
+        if lengths.carried_all() {
+            return Ok(lengths.carried_part());
+        }
+        let len = lengths.received()[0];
+        let allocate = || Ok((Outgoing::new(parts, self.rank())?, Unfilled::new(len)?));
+        if let Some((outgoing, mine)) = lengths.prepare(&[len], allocate)? {
+            return Ok(self.unchecked().scatter_uneven(outgoing, mine, root));
+        }
+        let sends = parts.iter().map(Vec::as_slice).enumerate();
+        Ok(self.exchange_parts(&call, sends, [(root, len)])?.remove(0))
     }
 
     /// Sends `parts[r]` to rank `r`, and returns what each rank had for this one. Collective.
@@ -123,15 +150,18 @@ impl Comm {
     pub fn all_to_all_uneven<T: Pod>(&self, parts: &[Vec<T>]) -> Result<Vec<Vec<T>>> {
         let (comm, element) = (self.label(), Element::of::<T>());
         let call = call!("all_to_all_uneven", comm, element);
-        self.agree(&call, check_count("parts (one for each rank)", self.size(), parts.len()))?;
-        let (sent, mut lens): (Vec<usize>, _) =
-            (parts.iter().map(Vec::len).collect(), vec![0; self.size()]);
-        self.unchecked().all_to_all(cast_slice(&sent), cast_slice_mut(&mut lens));
-        self.exchange_parts(
-            &call,
-            parts.iter().map(Vec::as_slice).enumerate(),
-            lens.into_iter().enumerate(),
-        )
+        self.own_part(&call, check_count("parts (one for each rank)", self.size(), parts.len()))?;
+        let lengths = Lengths::agree(self, &call, Pattern::AllToAll, parts)?;
+        if lengths.carried_all() {
+            return Ok(lengths.carried_parts());
+        }
+        let (rank, lens) = (self.rank(), lengths.received());
+        let allocate = || Ok((Outgoing::new(parts, rank)?, Incoming::new(&lens, Some(rank))?));
+        if let Some((outgoing, incoming)) = lengths.prepare(&lens, allocate)? {
+            return Ok(self.unchecked().all_to_all_uneven(outgoing, incoming));
+        }
+        let sends = parts.iter().map(Vec::as_slice).enumerate();
+        self.exchange_parts(&call, sends, lens.into_iter().enumerate())
     }
 
     /// Returns one new vector for each of `receives`, which gives its sender and its length.
@@ -172,4 +202,21 @@ impl Comm {
             context.wait_until(call, || requests.are_done());
         });
     }
+}
+
+fn row_major<T: Pod, D: Dimension>(array: Array<T, D>) -> Result<Array<T, D>> {
+    if array.is_standard_layout() {
+        return Ok(array);
+    }
+    let values = flat(&array.view())?.into_owned();
+    Ok(Array::from_shape_vec(array.raw_dim(), values).expect("one value for each cell"))
+}
+
+/// The shape at the start of a payload, and the bytes behind it.
+fn split_shape<D: Dimension>(payload: &[u8]) -> (D, &[u8]) {
+    let (axes, rest) = payload.split_first_chunk().expect("the number of axes");
+    let mut shape = D::zeros(usize::from_ne_bytes(*axes));
+    let (lens, data) = rest.split_at(size_of_val(shape.slice()));
+    cast_slice_mut(shape.slice_mut()).copy_from_slice(lens);
+    (shape, data)
 }

@@ -23,7 +23,7 @@ mod team;
 mod waiting;
 mod windows;
 
-pub use agreement::{Attachments, Merge};
+pub use agreement::{Attachments, Merge, Outcome};
 pub(crate) use call::{Call, Element, call};
 pub use communicators::PooledCommunicator;
 pub use context::Context;

@@ -1,6 +1,6 @@
 //! A communicator's collectives against serial formulas.
 
-use crate::support::{Outcome, by_messages};
+use crate::support::{Outcome, both_ways, by_messages};
 use procmesh::{
     Comm, Max, Min, Product, Sum,
     ndarray::{Array, Array2, ArrayD, array, s},
@@ -52,8 +52,12 @@ fn check_equal_shares(world: &Comm, len: usize) -> Outcome {
 }
 
 fn check_uneven(world: &Comm, scale: usize) -> Outcome {
+    check_parts(world, |from, to| (from + 2 * to) % 3 * scale)
+}
+
+fn check_parts(world: &Comm, len: impl Fn(usize, usize) -> usize) -> Outcome {
     let (rank, size) = (world.rank(), world.size());
-    let part = |from: usize, to: usize| values(10 * from + to, (from + 2 * to) % 3 * scale);
+    let part = |from: usize, to: usize| values(10 * from + to, len(from, to));
     let parts: Vec<Vec<u64>> = (0..size).map(|from| part(from, 0)).collect();
     for root in 0..size {
         assert_eq!(world.gather_uneven(&parts[rank], root)?, (rank == root).then(|| parts.clone()));
@@ -80,6 +84,67 @@ fn slices_of_every_size_and_root() {
                 .try_for_each(|&len| check_equal_shares(world, len).and(check_uneven(world, len)))
         });
     }
+}
+
+#[test]
+fn ranks_in_another_order_than_the_worlds() {
+    // The lengths lie on both sides of what the agreement carries, for each call.
+    both_ways(5, |world| {
+        let shuffled = world.split(0, (2 * world.rank() + 1) % 5)?;
+        for len in [1, 2, 5, 12, 30, 70, 150, 600] {
+            check_equal_shares(&shuffled, len)?;
+            check_uneven(&shuffled, len)?;
+        }
+        let rank = shuffled.rank();
+        assert_eq!(shuffled.exclusive_scan(1 << rank, Sum)?, (rank > 0).then(|| (1 << rank) - 1));
+        Ok(())
+    });
+}
+
+#[test]
+fn uneven_parts_among_too_many_ranks_for_their_lengths_to_be_carried() {
+    // The chunk limit also bounds what an agreement carries.
+    Job::new(5)
+        .env("PROCMESH_CHUNK_LIMIT", "64")
+        .run(|world| check_parts(world, |from, to| (from + to) % 2));
+}
+
+#[test]
+fn uneven_parts_that_lie_far_apart_in_memory() {
+    // With one arena, glibc keeps small vectors terabytes away from large ones.
+    Job::new(3)
+        .env("MALLOC_ARENA_MAX", "1")
+        .env("MALLOC_MMAP_THRESHOLD_", "65536")
+        .run(|world| check_parts(world, |from, to| [3, 200_000, 40][(from + to) % 3]));
+}
+
+#[test]
+fn uneven_parts_of_megabytes() {
+    on_ranks(2, |world| check_parts(world, |from, to| [600_000, 1][(from + to) % 2]));
+}
+
+#[test]
+fn every_rank_gets_the_same_bits_of_a_float_sum() {
+    both_ways(7, |world| {
+        let of = |rank: usize| 0.1 * 7f64.powi(rank as i32) * [1.0, -1.0][rank % 2];
+        let sum = world.all_reduce(of(world.rank()), Sum)?;
+        assert!((sum - (0..7).map(of).sum::<f64>()).abs() < 1e-10);
+        assert_eq!(world.all_gather(sum.to_bits())?, [sum.to_bits(); 7]);
+        Ok(())
+    });
+}
+
+#[test]
+fn elements_of_no_size_keep_their_counts() {
+    on_ranks(2, |world| {
+        assert_eq!(
+            world.all_gather_uneven(&vec![(); 3 + world.rank()])?,
+            [vec![(); 3], vec![(); 4]]
+        );
+        assert_eq!(world.broadcast_vec((world.rank() == 1).then(|| vec![(); 5]), 1)?.len(), 5);
+        assert_eq!(world.all_gather(())?.len(), 2);
+        Ok(())
+    });
 }
 
 #[test]

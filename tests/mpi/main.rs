@@ -5,6 +5,7 @@ mod collectives;
 mod communicators;
 mod costs;
 mod counters;
+mod delegation;
 mod disagreement;
 mod failures;
 mod file_access;

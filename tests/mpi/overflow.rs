@@ -154,9 +154,12 @@ fn the_exact_check_needs_little_memory() {
     on_ranks(2, |world| {
         let mut data = vec![[200u8, 55][world.rank()]; 4 << 20];
         data[(4 << 20) - 1] = 128;
+        // A short call first loads the code and warms MPI's buffers.
+        assert_refused(world.all_reduce_in_place(&mut data[(4 << 20) - 100_000..], Sum), &["256"]);
         let before = process_bytes("status", "VmHWM");
         assert_refused(world.all_reduce_in_place(&mut data, Sum), &["256", "u8"]);
-        assert!(process_bytes("status", "VmHWM") - before < 4 << 20);
+        let grown = process_bytes("status", "VmHWM") - before;
+        assert!(grown < 4 << 20, "{grown}");
         Ok(())
     });
 }

@@ -4,7 +4,8 @@
 //! MPI: their dangling address can equal `MPI_IN_PLACE`.
 
 use super::{
-    Communicator, Datatype, Operator, PROCMESH_IN_PLACE, byte, check, int, reduction::Operation,
+    Communicator, Datatype, Operator, PROCMESH_IN_PLACE, Unfilled, byte, check, int,
+    reduction::Operation,
 };
 use bytemuck::Pod;
 use mpi::{ffi, traits::Communicator as _, traits::Root};
@@ -102,41 +103,6 @@ impl Communicator {
         }
     }
 
-    /// Concatenates parts of the given lengths, which are at most `i32::MAX` bytes in all.
-    pub fn all_gather_uneven(&self, mine: &[u8], all: &mut [u8], lens: &[usize]) {
-        assert!(
-            lens.len() == self.size
-                && lens[self.rank] == mine.len()
-                && lens.iter().sum::<usize>() == all.len()
-        );
-        if all.is_empty() {
-            return;
-        }
-        let counts: Vec<c_int> = lens.iter().map(|&len| int(len)).collect();
-        let starts: Vec<c_int> = lens
-            .iter()
-            .scan(0, |end, len| {
-                *end += len;
-                Some(int(*end - len))
-            })
-            .collect();
-        all[starts[self.rank] as usize..][..mine.len()].copy_from_slice(mine);
-        let (receive, counts, starts) = (all.as_mut_ptr().cast(), counts.as_ptr(), starts.as_ptr());
-        // SAFETY: the parts tile `all`, and ours is in its place.
-        check(unsafe {
-            ffi::MPI_Allgatherv(
-                PROCMESH_IN_PLACE,
-                0,
-                byte(),
-                receive,
-                counts,
-                starts,
-                byte(),
-                self.raw(),
-            )
-        });
-    }
-
     /// Reduces `input`, or `output` in place if there is none. `output` is ignored on ranks that
     /// get nothing. A reduction to a root needs an input.
     pub fn reduce<T: Pod, R: Operator<T>>(
@@ -178,32 +144,33 @@ impl Communicator {
     pub fn reduce_scatter<T: Pod, R: Operator<T>>(
         &self,
         input: &[T],
-        output: &mut [T],
+        mut output: Unfilled<T>,
         op: R,
         share: impl Fn(usize) -> Range<usize>,
-    ) {
+    ) -> Vec<T> {
         if input.len() < self.size || size_of_val(input) > self.chunk {
-            return (0..self.size).for_each(|rank| {
-                self.reduce(Some(&input[share(rank)]), output, op, Reduce::To(rank))
-            });
+            let mut output = output.zeroed();
+            for rank in 0..self.size {
+                self.reduce(Some(&input[share(rank)]), &mut output, op, Reduce::To(rank));
+            }
+            return output;
         }
-        let counts: Vec<c_int> = (0..self.size).map(|rank| int(share(rank).len())).collect();
-        assert!(
-            int(output.len()) == counts[self.rank]
-                && int(input.len()) == counts.iter().sum::<c_int>()
-        );
+        let (counts, room) = ((0..self.size).map(|rank| share(rank).len()), output.bytes());
+        assert!(room.len() == share(self.rank).len() * size_of::<T>());
+        assert!(input.len() == counts.clone().sum());
         let operation = Operation::new::<T, R>();
-        let (send, receive) = (input.as_ptr().cast(), output.as_mut_ptr().cast());
-        // SAFETY: the counts tile `input`, and `output` holds ours.
-        check(unsafe {
-            ffi::MPI_Reduce_scatter(
-                send,
-                receive,
-                counts.as_ptr(),
-                operation.datatype,
-                operation.raw,
-                self.raw(),
-            )
-        });
+        let (send, receive) = (input.as_ptr().cast(), room.cast());
+        let (datatype, op, comm) = (operation.datatype, operation.raw, self.raw());
+        let first = share(0).len();
+        // SAFETY: the counts tile `input`, and MPI fills `output`, which has room for just ours.
+        unsafe {
+            check(if counts.clone().all(|count| count == first) {
+                ffi::MPI_Reduce_scatter_block(send, receive, int(first), datatype, op, comm)
+            } else {
+                let counts: Vec<c_int> = counts.map(int).collect();
+                ffi::MPI_Reduce_scatter(send, receive, counts.as_ptr(), datatype, op, comm)
+            });
+            output.filled()
+        }
     }
 }

@@ -45,11 +45,11 @@ mod files;
 
 mod array;
 
-mod transfer;
-
 mod mesh;
 
 mod nodes;
+
+mod transfer;
 
 mod comm;
 
@@ -62,7 +62,7 @@ mod geometry;
 mod elements;
 mod error;
 
-pub use array::{DistArray, Layout, Patch, Split};
+pub use array::{DistArray, Layout, Patch, Split, exchange_halos, exchange_halos_while};
 pub use comm::{Comm, Max, Min, Product, Reduction, Sum, run, run_with_threading};
 pub use elements::{Elements, ElementsMut};
 pub use error::{Error, Report, Result};

@@ -3,15 +3,14 @@
 use super::{Block, DistArray, ErasedLayout, Layout};
 use crate::{
     elements::without_ghosts,
-    error::{Result, check_shape},
-    geometry::Plan,
+    error::{Error, Result, check_shape},
+    geometry::{Plan, digest},
     runtime::{Call, Element, Team, call},
     sys::{memory::RawView, mpi::Window},
-    transfer::{Check, CompiledPlan, Endpoint, Endpoints},
+    transfer::{Check, CompiledPlan, Endpoint, Endpoints, Operation, PerArray, Steps},
 };
 use bytemuck::Pod;
 use ndarray::{ArrayView, ArrayViewMut, Dimension};
-use std::rc::Rc;
 
 impl<T: Pod, D: Dimension> DistArray<T, D> {
     /// Fills the ghosts from the blocks that own those cells. Ghosts beyond an edge that is not
@@ -83,51 +82,169 @@ impl<D: Dimension> Layout<D> {
     ) -> Result<R> {
         let (layout, element) = (&*self.0, Element::of::<T>());
         let call = call!("exchange_halo_while", element, layout; [layout.in_call(number), None]);
-        let block = Block { window, ..Block::writing(&mut padded) };
-        let Some((team, plan)) = layout.prepare_exchange(&call, block, true)? else {
-            return Ok(work(padded.view()));
-        };
-        Ok(plan[0].exchange_while(
-            &call,
-            team,
-            &mut (padded, layout, window),
-            |(padded, layout, window)| {
-                [layout.with_ghosts(RawView::writing(padded), *window)].into()
-            },
-            |(padded, ..)| work(without_ghosts(padded.view(), &layout.widths)),
-        ))
+        let field = Field { layout, window, padded: padded.view_mut() };
+        exchange_while(&call, call.digest, &mut [field], |fields| work(fields[0].block()))
     }
+}
+
+/// [`DistArray::exchange_halo`] for several arrays on one mesh, whose layouts may differ, with one
+/// message for each neighbour. Collective over the mesh.
+///
+/// ```
+/// use procmesh::{DistArray, Layout, ProcessMesh, exchange_halos};
+/// # fn main() -> std::process::ExitCode { procmesh::run(|world| {
+/// let ring = ProcessMesh::balanced(world, ["x"])?.with_periodic(["x"])?;
+/// let cells = Layout::new(&ring, 10, ["x"])?;
+/// let mut h = DistArray::from_fn(&cells.with_halo(1), |_| 1.0)?;
+/// let mut u = DistArray::from_fn(&cells.with_halo(2), |_| 2.0)?;
+/// exchange_halos([&mut h, &mut u])?;
+/// assert_eq!((h.padded()[0], u.padded()[0]), (1.0, 2.0));
+/// # Ok(()) }) }
+/// ```
+#[doc(alias = "FillBoundary")]
+pub fn exchange_halos<'a, T: Pod, D: Dimension + 'a>(
+    arrays: impl IntoIterator<Item = &'a mut DistArray<T, D>>,
+) -> Result<()> {
+    with_fields("exchange_halos", arrays, |call, key, fields| {
+        let layouts: PerArray<_> = fields.iter().map(|field| field.layout).collect();
+        let ends = endpoints(fields);
+        exchange(call, key, Element::of::<T>(), &layouts, &ends)
+    })
+}
+
+/// [`exchange_halos`], with `work` running on this rank's blocks, in the same order, as in
+/// [`DistArray::exchange_halo_while`]. Collective over the mesh.
+pub fn exchange_halos_while<'a, T: Pod, D: Dimension + 'a, R>(
+    arrays: impl IntoIterator<Item = &'a mut DistArray<T, D>>,
+    work: impl FnOnce(&[ArrayView<'_, T, D>]) -> R,
+) -> Result<R> {
+    with_fields("exchange_halos_while", arrays, |call, key, fields| {
+        exchange_while(call, key, fields, |fields| {
+            work(&fields.iter().map(Field::block).collect::<PerArray<_>>())
+        })
+    })
+}
+
+/// A block with its ghosts, as one array of an exchange.
+struct Field<'a, T, D> {
+    layout: &'a ErasedLayout,
+    window: Option<&'a Window>,
+    padded: ArrayViewMut<'a, T, D>,
+}
+
+impl<T, D: Dimension> Field<'_, T, D> {
+    fn block(&self) -> ArrayView<'_, T, D> {
+        without_ghosts(self.padded.view(), &self.layout.widths)
+    }
+}
+
+fn endpoints<'a, T: Pod, D: Dimension>(fields: &'a mut [Field<T, D>]) -> PerArray<Endpoints<'a>> {
+    let ends = fields.iter_mut().map(|Field { layout, window, padded }| {
+        layout.with_ghosts(RawView::writing(padded), *window)
+    });
+    ends.collect()
+}
+
+/// Gives `exchange` the call, a key that leaves out which arrays they are, and the arrays' fields.
+fn with_fields<'a, T: Pod, D: Dimension + 'a, R>(
+    name: &'static str,
+    arrays: impl IntoIterator<Item = &'a mut DistArray<T, D>>,
+    exchange: impl FnOnce(&Call, u64, &mut [Field<T, D>]) -> R,
+) -> R {
+    let mut all: PerArray<_> = arrays.into_iter().collect();
+    let held: PerArray<_> =
+        all.iter().map(|array| (array.layout().clone(), array.window())).collect();
+    let layouts: PerArray<&ErasedLayout> = held.iter().map(|(layout, _)| &*layout.0).collect();
+    let (arrays, element) =
+        (all.iter().map(|a| a.number()).collect::<PerArray<_>>(), Element::of::<T>());
+    let fields = all.iter_mut().zip(&held).map(|(array, (layout, window))| Field {
+        layout: &layout.0,
+        window: window.as_deref(),
+        padded: array.padded_mut(),
+    });
+    let key = digest(&(name, element, &layouts));
+    exchange(&call!(name, element, layouts, arrays), key, &mut fields.collect::<PerArray<_>>())
+}
+
+#[inline]
+fn exchange(
+    call: &Call,
+    key: u64,
+    element: Element,
+    layouts: &[&ErasedLayout],
+    ends: &[Endpoints],
+) -> Result<()> {
+    if let Some((team, plan)) = prepare((call, key), element, layouts, ends, false)? {
+        plan[0].exchange(call, team, ends, None);
+    }
+    Ok(())
+}
+
+fn exchange_while<T: Pod, D: Dimension, R>(
+    call: &Call,
+    key: u64,
+    fields: &mut [Field<T, D>],
+    work: impl FnOnce(&[Field<T, D>]) -> R,
+) -> Result<R> {
+    let layouts: PerArray<_> = fields.iter().map(|field| field.layout).collect();
+    let prepared = prepare((call, key), Element::of::<T>(), &layouts, &endpoints(fields), true)?;
+    Ok(match prepared {
+        Some((team, plan)) => plan[0].exchange_while(call, team, fields, endpoints, work),
+        None => work(fields),
+    })
+}
+
+/// Checks the blocks, and finds or makes the plan. A rank outside the mesh has none.
+#[inline]
+fn prepare<'l>(
+    (call, key): (&Call, u64),
+    element: Element,
+    layouts: &[&'l ErasedLayout],
+    ends: &[Endpoints],
+    overlaps: bool,
+) -> Result<Option<(&'l Team, Steps)>> {
+    let Some(first) = layouts.first() else { return Ok(None) };
+    let fits = layouts.iter().zip(ends).try_for_each(|(layout, [block, _])| {
+        layout.check(element)?;
+        layout.check_same_mesh(first)?;
+        check_shape("the block with its ghosts", &layout.padded_shape, block.view.shape())
+    });
+    let Some(team) = first.mesh.team() else { return fits.map(|()| None) };
+    team.agree_once(call, key, fits)?;
+    let plan = first.plans.get(key, ends, || {
+        let (me, check) = (first.mesh.process_id(), Check::Neighbors { overlaps });
+        let plan_of = |layout: &&ErasedLayout| Plan::halo(&layout.distribution, &layout.halo, me);
+        let plans: Vec<Plan> = layouts.iter().map(plan_of).collect();
+        vec![CompiledPlan::new(&plans, ends, first.mesh.parent(), check, Operation::Replace)]
+    });
+    Ok(Some((team, plan)))
 }
 
 impl ErasedLayout {
     fn exchange_halo(&self, block: Block) -> Result<()> {
         let (layout, element) = (self, block.element);
         let call = call!("exchange_halo", element, layout; [layout.in_call(block.number), None]);
-        if let Some((team, plan)) = self.prepare_exchange(&call, block, false)? {
-            plan[0].exchange(&call, team, &[self.with_ghosts(block.view, block.window)], None);
-        }
-        Ok(())
+        exchange(
+            &call,
+            call.digest,
+            element,
+            &[self],
+            &[self.with_ghosts(block.view, block.window)],
+        )
     }
 
-    /// Checks the block, and finds or makes the plan. A rank outside the mesh has none.
     #[inline]
-    fn prepare_exchange(
-        &self,
-        call: &Call,
-        block: Block,
-        overlaps: bool,
-    ) -> Result<Option<(&Team, Rc<[CompiledPlan]>)>> {
-        let fits = self.check(block.element).and_then(|()| {
-            check_shape("the block with its ghosts", &self.padded_shape, block.view.shape())
-        });
-        let Some(team) = self.mesh.team() else { return fits.map(|()| None) };
-        team.agree_once(call, fits)?;
-        let ends = self.with_ghosts(block.view, block.window);
-        let plan = self.plans.get(call, &[ends], || {
-            let plan = Plan::halo(&self.distribution, &self.halo, self.mesh.process_id());
-            vec![self.compile(plan, ends, Check::Neighbors { overlaps })]
-        });
-        Ok(Some((team, plan)))
+    fn check_same_mesh(&self, other: &Self) -> Result<()> {
+        let identity = |layout: &Self| (layout.mesh.parent_digest(), layout.mesh.unique_id());
+        if identity(self) == identity(other) {
+            return Ok(());
+        }
+        let value = format!("{:?} and {:?}", other.mesh, self.mesh);
+        Err(Error::Invalid {
+            what: "the meshes",
+            value,
+            cure: "exchange each mesh's arrays in a call of their own",
+        })
     }
 
     #[inline]

@@ -19,6 +19,7 @@ mod slabs;
 mod split;
 
 pub use dist_array::DistArray;
+pub use halo::{exchange_halos, exchange_halos_while};
 pub use layout::Layout;
 pub use patch::Patch;
 pub use split::Split;

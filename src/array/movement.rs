@@ -26,7 +26,7 @@ impl ErasedLayout {
         let Some(team) = team else { return ends.map(drop) };
         let ends @ [_, to] = ends.map_err(|error| team.refuse(call, error))?;
         team.context().check_running()?;
-        let steps = self.plans.get(call, &[ends], || make(ends, Check::Team(team)));
+        let steps = self.plans.get(call.digest, &[ends], || make(ends, Check::Team(team)));
         steps[0].run(call, Some(team), &[ends], None)?;
         steps[1..].iter().try_for_each(|step| step.run(call, None, &[[to, to]], None))
     }

@@ -23,20 +23,20 @@ pub(super) fn is_inside_exchange() -> bool {
 }
 
 impl Team {
-    /// Collective unless all members lately agreed on this very call, after which its ranks check
+    /// Collective unless all members lately agreed on a call with this `key`, after which its ranks check
     /// with their neighbours alone. Then a rank whose own argument is bad ends the job.
     #[inline]
-    pub fn agree_once<T>(&self, call: &Call, own_part: Result<T>) -> Result<T> {
+    pub fn agree_once<T>(&self, call: &Call, key: u64, own_part: Result<T>) -> Result<T> {
         const REMEMBERED: usize = 256;
         self.context().check_running()?;
         let recent = &self.history().exchanges;
-        if self.members().len() > 1 && recent.borrow().contains(&call.digest) {
+        if self.members().len() > 1 && recent.borrow().contains(&key) {
             return own_part
                 .map_err(|error| end_job(&format!("{error}, in {call}"), Asking::Everyone(None)));
         }
         let value = self.agree(call, own_part)?;
         recent.borrow_mut().truncate(REMEMBERED - 1);
-        recent.borrow_mut().push_front(call.digest);
+        recent.borrow_mut().push_front(key);
         Ok(value)
     }
 }

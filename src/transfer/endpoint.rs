@@ -21,3 +21,6 @@ impl<'a> Endpoint<'a> {
 
 /// The source and the destination of one array in a transfer. They may be the same.
 pub type Endpoints<'a> = [Endpoint<'a>; 2];
+
+/// One value for each array of a transfer, of which the usual few need no allocation.
+pub type PerArray<T> = smallvec::SmallVec<[T; 8]>;

@@ -13,6 +13,6 @@ mod plan;
 mod run;
 mod state;
 
-pub use cache::PlanCache;
-pub use endpoint::{Endpoint, Endpoints};
+pub use cache::{PlanCache, Steps};
+pub use endpoint::{Endpoint, Endpoints, PerArray};
 pub use plan::{Check, CompiledPlan, Operation};

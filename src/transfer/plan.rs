@@ -2,7 +2,7 @@
 //! nothing.
 
 use super::{
-    Endpoints,
+    Endpoints, PerArray,
     chunks::{Chunks, Ends},
 };
 use crate::{
@@ -108,7 +108,7 @@ impl CompiledPlan {
     }
 
     #[inline]
-    pub(super) fn bind<'a>(&'a self, arrays: &[Endpoints<'a>]) -> SmallVec<[Ends<'a>; 1]> {
+    pub(super) fn bind<'a>(&'a self, arrays: &[Endpoints<'a>]) -> PerArray<Ends<'a>> {
         let mut bound = SmallVec::new();
         for (known, ends) in self.arrays.iter().zip(arrays) {
             let bind = |end: usize| ends[end].view.bind(&known[end].0).expect("the plan fits");

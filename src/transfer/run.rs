@@ -1,7 +1,7 @@
 //! Running a plan: for a whole team, or between neighbours.
 
 use super::{
-    Endpoints,
+    Endpoints, PerArray,
     chunks::{Cursor, DESTINATION, Ends, SOURCE},
     messages::Messages,
     on_node::OnNode,
@@ -119,12 +119,12 @@ impl CompiledPlan {
     /// [`exchange`](Self::exchange), with `work` running while messages travel. Meanwhile only our
     /// own buffers are in use, so `work` may read the arrays that `endpoints` finds in `owner`, and
     /// make calls of its own.
-    pub fn exchange_while<O, R>(
+    pub fn exchange_while<O: ?Sized, R>(
         &self,
         call: &Call,
         team: &Team,
         owner: &mut O,
-        endpoints: impl Fn(&mut O) -> SmallVec<[Endpoints<'_>; 1]>,
+        endpoints: impl Fn(&mut O) -> PerArray<Endpoints<'_>>,
         work: impl FnOnce(&O) -> R,
     ) -> R {
         let check = NeighborCheck::new(team, call);

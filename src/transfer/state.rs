@@ -23,6 +23,7 @@ pub struct State {
 
 thread_local! {
     /// States are used again, so that a repeated call allocates nothing. Runs can nest.
+    #[allow(clippy::vec_box, reason = "each run moves one out and back")]
     static IDLE: ManuallyDrop<RefCell<Vec<Box<State>>>> =
         const { ManuallyDrop::new(RefCell::new(Vec::new())) };
 }

@@ -1,13 +1,13 @@
 //! What operations cost in allocations, memory and messages. Time is for the benchmark.
 
 use crate::{
-    counters::{ALLOCATIONS, DATATYPES, SENDS, SUBARRAYS_MADE, WINDOWS, process_bytes},
+    counters::{ALLOCATIONS, DATATYPES, HEAP_BYTES, SENDS, SUBARRAYS_MADE, WINDOWS, process_bytes},
     support::{both_ways, by_messages},
 };
 use procmesh::{
-    DistArray, Layout, Nodes, ProcessMesh, Sum,
+    DistArray, Layout, Nodes, ProcessMesh, Sum, exchange_halos,
     ndarray::{Array2, Array3, array},
-    testing::on_ranks,
+    testing::{Job, on_ranks},
 };
 
 #[test]
@@ -127,4 +127,75 @@ fn a_node_holds_one_copy_of_a_table() {
         assert!(grown < (nodes.count() * BYTES + BYTES / 2) as isize, "{grown}");
         Ok(())
     });
+}
+
+/// How many messages this rank sends in the second of two like calls.
+fn sends_in(mut call: impl FnMut() -> procmesh::Result<()>) -> procmesh::Result<isize> {
+    call()?;
+    let before = SENDS.get();
+    call().map(|()| SENDS.get() - before)
+}
+
+#[test]
+fn a_repeated_halo_sends_one_message_to_each_neighbor() {
+    // Between two ranks of a periodic dimension, both faces share one message.
+    for (shape, neighbors) in [([3, 1, 1], 2), ([1, 7, 1], 2), ([2, 2, 2], 7)] {
+        by_messages(shape.iter().product()).run(|world| {
+            let names = ["z", "y", "x"];
+            let mesh = ProcessMesh::new(world, shape, names)?.with_periodic(names)?;
+            for side in [16, 120] {
+                let layout = Layout::new(&mesh, [side; 3], names)?.with_halo(1);
+                let mut fields =
+                    [DistArray::<f64, _>::zeros(&layout)?, DistArray::zeros(&layout.with_halo(2))?];
+                assert_eq!(sends_in(|| fields[0].exchange_halo())?, neighbors);
+                assert_eq!(sends_in(|| fields[0].exchange_halo_while(|_| ()))?, neighbors);
+                assert_eq!(sends_in(|| exchange_halos(&mut fields))?, neighbors);
+            }
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn small_transfers_send_their_data_with_the_check() {
+    // The pairs that meet in an agreement, and how many of rank 0's peers are not among them.
+    for (ranks, pairs, strangers) in [(2, 1, 0), (3, 2, 0), (7, 7, 3), (8, 12, 4)] {
+        by_messages(ranks).run(|world| {
+            let line = ProcessMesh::balanced(world, ["p"])?;
+            let columns = Layout::new(&line, [16, 16], [None, Some("p")])?;
+            let mut array = DistArray::<f64, _>::zeros(&columns)?;
+            let mut rows = DistArray::zeros(&Layout::new(&line, [16, 16], [Some("p"), None])?)?;
+            let mut whole = Array2::zeros((16, 16));
+            let in_all = |sends: isize| world.all_reduce(sends, Sum);
+            assert_eq!(in_all(sends_in(|| world.barrier())?)?, 2 * pairs);
+            let gather = sends_in(|| array.gather_into(Some(whole.view_mut()), 0))?;
+            let scatter = sends_in(|| array.scatter_from(Some(whole.view()), 0))?;
+            assert_eq!([in_all(gather)?, in_all(scatter)?], [2 * pairs + strangers; 2]);
+            assert_eq!(sends_in(|| array.redistribute_into(&mut rows))?, ranks as isize - 1);
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn a_kept_plan_takes_little_for_each_peer() {
+    for job in [Job::new(12), by_messages(12)] {
+        job.run(|world| {
+            let everyone = ProcessMesh::balanced(world, ["p"])?;
+            // What a transpose among this many ranks frees when its layout is dropped.
+            let kept = |ranks: usize| {
+                let line = everyone.slice("p", 0..ranks)?;
+                let columns = Layout::new(&line, [4 * ranks, 4 * ranks], [None, Some("p")])?;
+                let rows = Layout::new(&line, [4 * ranks, 4 * ranks], [Some("p"), None])?;
+                let block = Array2::<f64>::zeros(columns.local_dim());
+                columns.redistribute(block.view(), &rows)?;
+                let before = HEAP_BYTES.get();
+                drop(columns);
+                anyhow::Ok(before - HEAP_BYTES.get())
+            };
+            let for_each_peer = (kept(12)? - kept(4)?) / 8;
+            assert!(world.rank() >= 4 || (1..300).contains(&for_each_peer), "{for_each_peer}");
+            Ok(())
+        });
+    }
 }

@@ -3,7 +3,7 @@
 use crate::support::{Outcome, assert_job_ends, assert_mentions, both_ways, by_messages};
 use procmesh::{
     Comm, DistArray, Error, Layout, Max, Nodes, NpyElement, NpyInfo, ProcessMesh, Reduction,
-    Result, Sum,
+    Result, Sum, exchange_halos, exchange_halos_while,
     ndarray::{Array1, ArrayView1, ArrayViewMut1, Ix1},
     testing::{Job, scratch_folder},
 };
@@ -131,6 +131,8 @@ fn table<T: NpyElement>() -> Vec<Row<T>> where Sum: Reduction<T>, Max: Reduction
         ("exchange_halo", ON_ARRAY, |a| a.array.exchange_halo()),
         ("exchange_halo", ON_VIEW, |a| a.layout.exchange_halo(view(a.output, 6 - a.short))),
         ("exchange_halo_while", ON_ARRAY, |a| a.array.exchange_halo_while(|_| panic!("no work is due"))),
+        ("exchange_halos", &[Element, Layout, Bad], |a| exchange_halos([a.array, a.other].into_iter().skip(a.short))),
+        ("exchange_halos_while", &[Element, Layout], |a| exchange_halos_while([a.array, a.other], |_| panic!("no work is due"))),
         ("reduce", ON_ARRAY, |a| a.array.sum().map(drop)),
         ("reduce", &[Array, Bad], |a| if a.short == 0 { a.array.min() } else { a.array.max() }.map(drop)),
         ("reduce", ON_VIEW, |a| a.layout.reduce(a.block(), Sum).map(drop)),

@@ -3,7 +3,8 @@
 use crate::support::{Outcome, both_ways, in_small_chunks};
 use fastrand::Rng;
 use procmesh::{
-    Comm, DistArray, Layout, ProcessMesh, Split, default_names,
+    Comm, DistArray, Layout, ProcessMesh, Split, default_names, exchange_halos,
+    exchange_halos_while,
     ndarray::{ArrayD, ArrayViewMutD, Axis, Dimension, IxDyn, Slice},
     testing::scratch_folder,
 };
@@ -178,8 +179,8 @@ fn with_strided(
 /// One kind of operation. `rng` is the same on all ranks, and `own` is not.
 pub type Check = fn(case: &Case, line: &ProcessMesh, rng: &mut Rng, own: &mut Rng) -> Outcome;
 
-pub const CHECKS: [Check; 8] =
-    [gather, scatter, all_gather, regions, redistribute, halo, indices, whole_array];
+pub const CHECKS: [Check; 9] =
+    [gather, scatter, all_gather, regions, redistribute, halo, several_halos, indices, whole_array];
 
 fn random_root(case: &Case, rng: &mut Rng) -> (usize, bool) {
     let mesh = case.layout.mesh();
@@ -276,13 +277,38 @@ fn redistribute(case: &Case, line: &ProcessMesh, rng: &mut Rng, own: &mut Rng) -
     })
 }
 
-fn halo(case: &Case, _: &ProcessMesh, _: &mut Rng, own: &mut Rng) -> Outcome {
+/// An array with untouched ghosts, and what an exchange should make of it.
+fn for_exchange(case: &Case) -> procmesh::Result<(DistArray<u64, IxDyn>, ArrayD<u64>)> {
     let mut array = case.filled()?;
     let block = array.local().to_owned();
     array.padded_mut().fill(UNTOUCHED);
     array.local_mut().assign(&block);
-    let before = array.padded().to_owned();
-    let expected = case.block.as_ref().map_or(before.clone(), |block| case.after_exchange(block));
+    let expected = case.block.as_ref().map(|block| case.after_exchange(block));
+    let expected = expected.unwrap_or_else(|| array.padded().to_owned());
+    Ok((array, expected))
+}
+
+fn several_halos(case: &Case, _: &ProcessMesh, rng: &mut Rng, _: &mut Rng) -> Outcome {
+    let shapes = [random_shape(rng), case.shape.clone()];
+    let [second, third] = shapes.map(|shape| Case::new(rng, case.layout.mesh(), &shape));
+    let fields = [case, &second?, &third?].map(for_exchange).into_iter();
+    let (mut arrays, expected): (Vec<_>, Vec<_>) = fields.collect::<Result<_, _>>()?;
+    if rng.bool() {
+        exchange_halos(&mut arrays)?;
+    } else {
+        let sums =
+            exchange_halos_while(&mut arrays, |blocks| [0, 1, 2].map(|at| blocks[at].sum()))?;
+        assert_eq!(sums, [0, 1, 2].map(|at| arrays[at].local().sum()));
+    }
+    for (array, expected) in arrays.iter().zip(expected) {
+        assert_eq!(array.padded(), expected, "{:?}", array.layout());
+    }
+    Ok(())
+}
+
+fn halo(case: &Case, _: &ProcessMesh, _: &mut Rng, own: &mut Rng) -> Outcome {
+    let (mut array, expected) = for_exchange(case)?;
+    let (block, before) = (array.local().to_owned(), array.padded().to_owned());
     array.exchange_halo()?;
     assert_eq!(array.padded(), expected, "{:?}", case.layout);
 
@@ -381,14 +407,14 @@ fn run_cases(world: &Comm, cases: u64, checks: &[Check]) -> Outcome {
 #[test]
 fn movement_matches_the_serial_formula() {
     for ranks in 1..=8 {
-        both_ways(ranks, |world| run_cases(world, 30, &CHECKS[..7]));
+        both_ways(ranks, |world| run_cases(world, 30, &CHECKS[..8]));
     }
 }
 
 #[test]
 fn movement_in_small_chunks_matches_the_serial_formula() {
     for ranks in [2, 5] {
-        in_small_chunks(ranks, |world| run_cases(world, 30, &CHECKS[..7]));
+        in_small_chunks(ranks, |world| run_cases(world, 30, &CHECKS[..8]));
     }
 }
 

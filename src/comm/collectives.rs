@@ -46,9 +46,14 @@ impl Comm {
         let data = self.check_root(root).and_then(|()| FlatMut::new(data));
         let call = call!("broadcast", comm, root, element, shape);
         let mut data = self.own_part(&call, data)?;
-        let data = data.bytes();
+        self.broadcast_bytes(&call, data.bytes(), root)
+    }
+
+    /// Agrees, and broadcasts.
+    #[inline]
+    pub(crate) fn broadcast_bytes(&self, call: &Call, data: &mut [u8], root: usize) -> Result<()> {
         let sent = if self.rank() == root { &*data } else { &[] };
-        match self.agree_carrying(&call, sent, data.len())?.bytes() {
+        match self.agree_carrying(call, sent, data.len())?.bytes() {
             Some(carried) => data.copy_from_slice(carried),
             None => self.unchecked().broadcast(data, root),
         }
@@ -110,7 +115,7 @@ impl Comm {
     }
 
     /// Agrees, and gathers to `root` or to everyone. `all` is empty on ranks that get nothing.
-    fn gather_bytes(
+    pub(crate) fn gather_bytes(
         &self,
         call: &Call,
         mine: &[u8],
@@ -149,9 +154,19 @@ impl Comm {
             .and_then(|all| Ok((all, FlatMut::new(mine)?)));
         let call = call!("scatter", comm, root, element, length);
         let (all, mut mine) = self.own_part(&call, buffers)?;
-        let (all, mine) = (cast_slice(all), mine.bytes());
+        self.scatter_bytes(&call, cast_slice(all), mine.bytes(), root)
+    }
+
+    /// Agrees, and scatters. `all` is empty off the root.
+    pub(crate) fn scatter_bytes(
+        &self,
+        call: &Call,
+        all: &[u8],
+        mine: &mut [u8],
+        root: usize,
+    ) -> Result<()> {
         let share = mine.len();
-        match self.agree_carrying(&call, all, share.saturating_mul(self.size()))?.bytes() {
+        match self.agree_carrying(call, all, share.saturating_mul(self.size()))?.bytes() {
             Some(carried) => mine.copy_from_slice(&carried[self.rank() * share..][..share]),
             None => self.unchecked().scatter(all, mine, root),
         }

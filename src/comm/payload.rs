@@ -51,7 +51,7 @@ impl Payload {
 impl Comm {
     /// The most bytes in a payload; the same on every rank.
     #[inline]
-    pub(super) fn payload_limit(&self) -> usize {
+    pub(crate) fn payload_limit(&self) -> usize {
         self.context().value_limit().min(MOST_BYTES)
     }
 

@@ -1,6 +1,7 @@
 //! Rank grids, block splits and transfer plans: plain values, with no MPI.
 
 mod algebra;
+mod collectives;
 mod digest;
 mod distribution;
 mod doubling;

@@ -2,6 +2,7 @@
 
 mod collectives;
 mod table;
+mod two_levels;
 
 pub use table::SharedTable;
 
@@ -10,14 +11,16 @@ use crate::{
     error::{Brief, Result},
     runtime::call,
     sys::mpi::environment,
+    transfer::PlanCache,
 };
 use std::{fmt, rc::Rc};
 
 /// The nodes of a communicator, with a communicator on each node and one across the nodes.
 ///
 /// Nodes are ordered by their lowest rank. Roots are ranks of the parent communicator. The
-/// collectives here work in two levels, so that each byte crosses to a node once, and give the same
-/// results as the parent's; only floating-point sums and products may round differently.
+/// collectives here go through shared memory on each node, so that each byte crosses to a node once.
+/// Without shared memory they are the parent's own. They give the same results as the parent's;
+/// only floating-point sums and products may round differently.
 ///
 /// ```
 /// use procmesh::{Nodes, Sum};
@@ -38,6 +41,11 @@ struct Inner {
     ranks: Vec<Vec<usize>>,
     /// For each rank of the parent, its node and its rank on that node.
     places: Vec<(usize, usize)>,
+    smallest_node: usize,
+    largest_node: usize,
+    /// Whether the ranks of every node reach each other through a window, and some node has two.
+    has_windows: bool,
+    plans: PlanCache,
     /// Tells this grouping from others of the same ranks.
     label: Label,
 }
@@ -95,6 +103,11 @@ impl Nodes {
             ranks.iter().filter_map(|node| node.get(local_rank).copied()).collect();
         let (local, peers) = (parent.create_of(&ranks[node]), parent.create_of(&peers));
         let (local, peers) = parent.agree(&call, local.and_then(|local| Ok((local, peers?))))?;
+        let sizes = ranks.iter().map(Vec::len);
+        let (smallest_node, largest_node) =
+            (sizes.clone().min().unwrap_or(1), sizes.max().unwrap_or(1));
+        let has_windows =
+            parent.all(local.size() == 1 || local.team().is_on_node())? && largest_node > 1;
         let label = Label { count: ranks.len(), number: parent.team().number_communicator() };
         Ok(Self(Rc::new(Inner {
             parent: parent.clone(),
@@ -103,6 +116,10 @@ impl Nodes {
             names,
             ranks,
             places,
+            smallest_node,
+            largest_node,
+            has_windows,
+            plans: PlanCache::default(),
             label,
         })))
     }

@@ -1,11 +1,12 @@
 //! Nodes, with made-up host names. `hosts` has the tests on real ones.
 
-use crate::support::{Outcome, assert_refused, both_ways};
+use crate::support::{Outcome, assert_refused, both_ways, by_messages};
 use procmesh::{
     Comm, Error, Max, Nodes, ProcessMesh, Sum,
     ndarray::{Array2, ArrayView1},
     testing::on_ranks,
 };
+use std::{thread, time::Duration};
 
 #[test]
 fn awkward_hashes_do_not_merge_hosts() {
@@ -63,7 +64,7 @@ pub fn check_two_levels(world: &Comm, nodes: &Nodes, len: usize) -> Outcome {
     let of = |rank: usize| (0..len).map(|index| 100 * rank + index).collect::<Vec<_>>();
     let all: Vec<usize> = (0..size).flat_map(of).collect();
     let sums: Vec<usize> =
-        (0..len).map(|index| (0..size).map(|rank| of(rank)[index]).sum()).collect();
+        (0..len).map(|index| (0..size).map(|rank| 100 * rank + index).sum()).collect();
     for root in 0..size {
         let mut data = of(rank);
         nodes.broadcast(&mut data, root)?;
@@ -90,9 +91,47 @@ pub fn check_two_levels(world: &Comm, nodes: &Nodes, len: usize) -> Outcome {
 
 #[test]
 fn two_levels_equal_one() {
+    // A few values travel with the agreement, and more go through the window.
+    let cases = [
+        ("AABBB", 3),
+        ("AABBB", 701),
+        ("BACAB", 300),
+        ("ABCDE", 300),
+        ("AAAAA", 1),
+        ("AAAAA", 999),
+        ("ABBAB", 0),
+    ];
+    let check = |world: &Comm, cases: &[(&str, usize)]| {
+        cases.iter().try_for_each(|&(hosts, len)| {
+            check_two_levels(world, &Nodes::by_name(world, &hosts[world.rank()..][..1])?, len)
+        })
+    };
+    on_ranks(5, |world| check(world, &cases));
+    by_messages(3).run(|world| check(world, &[("ABA", 300)]));
+    // These take several segments, of which the last is short.
+    on_ranks(3, |world| check(world, &[("ABA", 600_001), ("AAA", 200_003)]));
+}
+
+#[test]
+fn sums_in_two_levels_are_exact_and_the_same_everywhere() {
     on_ranks(5, |world| {
-        for (hosts, len) in [("AABBB", 3), ("BACAB", 3), ("ABCDE", 1), ("AAAAA", 1), ("ABBAB", 0)] {
-            check_two_levels(world, &Nodes::by_name(world, &hosts[world.rank()..][..1])?, len)?;
+        for hosts in ["AAAAA", "ABABB"] {
+            let nodes = Nodes::by_name(world, &hosts[world.rank()..][..1])?;
+            let mut large = vec![i32::MAX / 4; 2000];
+            assert_refused(nodes.all_reduce_in_place(&mut large, Sum), &["does not fit", "i32"]);
+            assert_eq!(large, [i32::MAX / 4; 2000]);
+
+            // Each order of adding these rounds in its own way, and each rank is late in turn.
+            let mut rng = fastrand::Rng::with_seed(world.rank() as u64);
+            let mine: Vec<f32> = (0..2000).map(|_| rng.f32() * 10f32.powi(rng.i32(0..6))).collect();
+            let mut sums = Vec::new();
+            for late in 0..3 {
+                thread::sleep(Duration::from_millis(if world.rank() == late { 5 } else { 0 }));
+                let mut sum = mine.clone();
+                nodes.all_reduce_in_place(&mut sum, Sum)?;
+                sums.extend(world.all_gather_uneven(&sum)?);
+            }
+            assert!(sums.iter().all(|sum| *sum == sums[0]));
         }
         Ok(())
     });

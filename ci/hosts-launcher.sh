@@ -5,6 +5,8 @@ set -euo pipefail
 
 if [ "$1" != -n ]; then
     while [[ "$1" == -* ]]; do shift; done
+    # For timings, the first host gets core 0 and the second core 1.
+    [ -z "${CORE_FOR_EACH_HOST:-}" ] || taskset -cp "$([ "$1" = na ] && echo 0 || echo 1)" $$ >/dev/null
     # shellcheck disable=SC2016
     exec unshare --uts sh -c 'hostname "$0" && exec sh -c "$1"' "$1" "${*:2}"
 fi
@@ -24,7 +26,9 @@ done
 
 if [ "$IS_OPEN_MPI" = yes ]; then
     # Each host believes that it has the machine's cores to itself.
-    export OMPI_MCA_plm_rsh_agent="$0" PRTE_MCA_plm_ssh_agent="$0" OMPI_MCA_mpi_yield_when_idle=1
+    [ -n "${CORE_FOR_EACH_HOST:-}" ] || export OMPI_MCA_mpi_yield_when_idle=1
+    export OMPI_MCA_hwloc_base_binding_policy=none PRTE_MCA_hwloc_default_binding_policy=none
+    export OMPI_MCA_plm_rsh_agent="$0" PRTE_MCA_plm_ssh_agent="$0"
     export OMPI_MCA_plm_rsh_no_tree_spawn=1 PRTE_MCA_plm_ssh_no_tree_spawn=1
     exec "$REAL_MPIEXEC" --host "$list" "$@"
 fi

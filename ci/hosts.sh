@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs the multi-rank tests on two and three unequal hosts, with a small /dev/shm, and with a full
-# disk, all made from namespaces on this machine. ci/hosts.sh --bench times two-level collectives.
+# disk, all made from namespaces on this machine. ci/hosts.sh --bench SECTION [WORDS] runs a
+# section of the benchmark on two hosts instead.
 set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 
@@ -33,7 +34,10 @@ on_hosts() {
 }
 
 if [ "${1:-}" = --bench ]; then
-    HOSTS=2 MPIEXEC="$PWD/ci/hosts-launcher.sh" launch "${RANKS:-6}" "$HOSTS_PROGRAM" nodes
+    # UCX would notice that the hosts share memory.
+    export UCX_TLS=self,tcp
+    [ "${RANKS:-2}" != 2 ] || export CORE_FOR_EACH_HOST=yes
+    HOSTS=2 MPIEXEC="$PWD/ci/hosts-launcher.sh" launch "${RANKS:-2}" "$HOSTS_PROGRAM" "${@:2}"
     exit
 fi
 

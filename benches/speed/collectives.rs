@@ -1,8 +1,8 @@
-//! A communicator's calls and the making of a mesh against rsmpi's, and two levels against one.
+//! A communicator's calls and the making of a mesh against rsmpi's.
 
 use crate::timing::{Contender, only, race, say, summary};
 use procmesh::{
-    Comm, Max, Nodes, ProcessMesh, Reduction, Sum,
+    Comm, Max, ProcessMesh, Reduction, Sum,
     bytemuck::{Pod, cast_slice_mut},
     mpi::{
         collective::SystemOperation,
@@ -15,7 +15,7 @@ use procmesh::{
 };
 use std::{cell::RefCell, hint::black_box};
 
-type Call<'a> = &'a dyn Fn(&mut [f64], &mut [f64]);
+pub type Call<'a> = &'a dyn Fn(&mut [f64], &mut [f64]);
 
 /// Microseconds for one call of each, on a share of `len` values and a buffer with one for each
 /// rank. Short calls are timed in batches.
@@ -38,7 +38,7 @@ fn compare(world: &Comm, len: usize, calls: &[Call]) -> Vec<f64> {
 }
 
 /// Prints a line, and returns the raw call's time over ours.
-fn report(world: &Comm, name: &str, len: usize, raw: Call, ours: Call) -> f64 {
+pub fn report(world: &Comm, name: &str, len: usize, raw: Call, ours: Call) -> f64 {
     let times = compare(world, len, &[raw, ours]);
     let (bytes, raw, ours) = (8 * len, times[0], times[1]);
     say(world, format!("{name:<26} {bytes:>9} {raw:>10.2} {ours:>10.2} {:>8.2}", raw / ours));
@@ -46,7 +46,7 @@ fn report(world: &Comm, name: &str, len: usize, raw: Call, ours: Call) -> f64 {
 }
 
 /// `MPI_Allreduce` in place, which rsmpi lacks.
-fn raw_all_reduce<T: Equivalence>(world: &Comm, values: &mut [T], op: SystemOperation) {
+pub fn raw_all_reduce<T: Equivalence>(world: &Comm, values: &mut [T], op: SystemOperation) {
     let (count, datatype) = (values.len() as i32, T::equivalent_datatype());
     // SAFETY: the buffer holds `count` values, and the build script's C file defines the constant.
     unsafe {
@@ -64,10 +64,14 @@ fn raw_all_reduce<T: Equivalence>(world: &Comm, values: &mut [T], op: SystemOper
     }
 }
 
-pub fn run(world: &Comm) -> anyhow::Result<()> {
+pub fn heading(world: &Comm) {
     let heading = ["call", "bytes", "raw, µs", "ours, µs", "raw/ours"];
     let [call, bytes, raw, ours, ratio] = heading;
     say(world, format!("{call:<26} {bytes:>9} {raw:>10} {ours:>10} {ratio:>8}"));
+}
+
+pub fn run(world: &Comm) -> anyhow::Result<()> {
+    heading(world);
     let (small, large) = equal_shares(world);
     let groups = [
         ("collectives of up to 256 bytes", small),
@@ -308,51 +312,5 @@ fn mesh(world: &Comm) -> anyhow::Result<()> {
             times[0] / times[1]
         ),
     );
-    Ok(())
-}
-
-pub fn run_two_levels(world: &Comm) -> anyhow::Result<()> {
-    let nodes = Nodes::new(world)?;
-    let rows: [(&str, Call, Call); 5] = [
-        ("broadcast", &|mine, _| world.broadcast(mine, 0).unwrap(), &|mine, _| {
-            nodes.broadcast(mine, 0).unwrap()
-        }),
-        ("gather", &|mine, all| world.gather_into(mine, Some(all), 0).unwrap(), &|mine, all| {
-            nodes.gather_into(mine, Some(all), 0).unwrap()
-        }),
-        ("scatter", &|mine, all| world.scatter_into(Some(all), mine, 0).unwrap(), &|mine, all| {
-            nodes.scatter_into(Some(all), mine, 0).unwrap()
-        }),
-        (
-            "reduce",
-            &|mine, all| world.reduce_into(mine, Some(&mut all[..mine.len()]), Sum, 0).unwrap(),
-            &|mine, all| nodes.reduce_into(mine, Some(&mut all[..mine.len()]), Sum, 0).unwrap(),
-        ),
-        ("all_reduce", &|mine, _| world.all_reduce_in_place(mine, Sum).unwrap(), &|mine, _| {
-            nodes.all_reduce_in_place(mine, Sum).unwrap()
-        }),
-    ];
-    say(
-        world,
-        format!(
-            "{nodes}\n{:<12} {:>9} {:>10} {:>14} {:>9}",
-            "call", "bytes", "flat, µs", "two levels, µs", "speed-up"
-        ),
-    );
-    for (name, flat, two_levels) in rows {
-        for len in [1, 1 << 17] {
-            let times = compare(world, len, &[flat, two_levels]);
-            say(
-                world,
-                format!(
-                    "{name:<12} {:>9} {:>10.1} {:>14.1} {:>8.2}x",
-                    8 * len,
-                    times[0],
-                    times[1],
-                    times[0] / times[1]
-                ),
-            );
-        }
-    }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use crate::timing::{Contender, only, race, say};
 use procmesh::{
     Comm, DistArray, Layout, ProcessMesh, Sum,
-    ndarray::{Array2, ArrayD},
+    ndarray::{Array2, ArrayD, ShapeBuilder},
 };
 use std::hint::black_box;
 
@@ -79,6 +79,14 @@ pub fn run(world: &Comm) -> anyhow::Result<()> {
             only(|| drop(array.redistribute(&rows).unwrap())),
             "redistribute_into",
             only(|| array.redistribute_into(&mut moved).unwrap()),
+        );
+        let [mut plain, mut turned] =
+            [false, true].map(|is_turned| Array2::zeros(rows.local_dim().set_f(is_turned)));
+        compare(
+            "redistribute to a transposed view",
+            only(|| columns.redistribute_into(own.view(), &rows, turned.view_mut()).unwrap()),
+            "to a row-major one",
+            only(|| columns.redistribute_into(own.view(), &rows, plain.view_mut()).unwrap()),
         );
         compare(
             "from_fn",

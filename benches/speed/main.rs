@@ -8,6 +8,7 @@ mod collectives;
 mod files;
 mod forms;
 mod movement;
+mod nodes;
 mod scale;
 mod timing;
 
@@ -26,7 +27,7 @@ fn main() -> std::process::ExitCode {
         "strided" => movement::run(world, &chosen(cases::strided(world.size(), seed))),
         "files" => files::run(world),
         "collectives" => collectives::run(world),
-        "nodes" => collectives::run_two_levels(world),
+        "nodes" => nodes::run(world),
         "forms" => forms::run(world),
         "scale" => scale::run(world),
         other => anyhow::bail!(

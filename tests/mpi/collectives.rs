@@ -112,10 +112,13 @@ fn uneven_parts_among_too_many_ranks_for_their_lengths_to_be_carried() {
 #[test]
 fn uneven_parts_that_lie_far_apart_in_memory() {
     // With one arena, glibc keeps small vectors terabytes away from large ones.
-    Job::new(3)
-        .env("MALLOC_ARENA_MAX", "1")
-        .env("MALLOC_MMAP_THRESHOLD_", "65536")
-        .run(|world| check_parts(world, |from, to| [3, 200_000, 40][(from + to) % 3]));
+    let job = Job::new(3).env("MALLOC_ARENA_MAX", "1").env("MALLOC_MMAP_THRESHOLD_", "65536");
+    job.run(|world| {
+        let [small, large] = [3, 200_000].map(|len| values(0, len));
+        let distance = small.as_ptr().addr().abs_diff(large.as_ptr().addr());
+        assert!(distance > 1 << 31 || cfg!(not(target_env = "gnu")));
+        check_parts(world, |from, to| [3, 200_000, 40][(from + to) % 3])
+    });
 }
 
 #[test]

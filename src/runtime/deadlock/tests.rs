@@ -1,1 +1,103 @@
+//! The detector without MPI: random programs on simulated ranks, judged by an oracle.
 
+mod programs;
+mod scale;
+mod simulation;
+
+use super::{Item, Notice, Verdict, WaitId};
+use fastrand::Rng;
+use programs::{random_programs, stopping_points};
+use simulation::{Ending, Job, Patience};
+
+const SEEDS: u64 = 4000;
+
+/// How many jobs showed each thing, so that the test cannot pass for want of hard cases.
+#[derive(Debug, Default)]
+struct Tally {
+    finished: u64,
+    finished_after_buffering: u64,
+    finished_after_a_wait_began_again: u64,
+    finished_after_stale_notices: u64,
+    deadlocked: u64,
+    deadlocked_after_buffering: u64,
+    waited_for_an_ended_peer: u64,
+}
+
+#[test]
+fn a_job_gets_a_verdict_exactly_if_it_cannot_finish() {
+    let mut tally = Tally::default();
+    for seed in 0..SEEDS {
+        let mut rng = Rng::with_seed(seed);
+        let programs = random_programs(&mut rng);
+        let stops = stopping_points(&programs);
+        let is_stuck = |rank: usize| stops[rank] < programs[rank].len();
+        let mut job = Job::new(&programs, Patience::Short, rng);
+        let ending = job.run();
+        let case = || format!("seed {seed}: {ending:?}, but {programs:?} stop at {stops:?}");
+
+        let seen = &job.seen;
+        match ending {
+            Ending::Hung => panic!("{}", case()),
+            Ending::Finished => {
+                assert!(!(0..programs.len()).any(is_stuck), "{}", case());
+                tally.finished += 1;
+                tally.finished_after_buffering += u64::from(seen.buffering);
+                tally.finished_after_a_wait_began_again += u64::from(seen.wait_begun_again);
+                tally.finished_after_stale_notices += u64::from(seen.stale_notice);
+            }
+            Ending::Aborted { verdict, rank, step, peer } => {
+                // It is not enough that some rank is stuck: the report must blame the right call.
+                assert!(is_stuck(rank) && step == stops[rank], "{}", case());
+                assert_eq!(is_stuck(peer), verdict == Verdict::Deadlock, "{}", case());
+                if verdict == Verdict::Deadlock {
+                    tally.deadlocked += 1;
+                    tally.deadlocked_after_buffering += u64::from(seen.buffering);
+                } else {
+                    tally.waited_for_an_ended_peer += 1;
+                }
+            }
+        }
+    }
+    println!("{tally:#?}");
+    let counts = [
+        tally.finished_after_buffering,
+        tally.finished_after_a_wait_began_again,
+        tally.finished_after_stale_notices,
+        tally.deadlocked_after_buffering,
+        tally.waited_for_an_ended_peer,
+    ];
+    assert!(counts.iter().all(|&count| count > SEEDS / 20), "too few of some kind: {tally:?}");
+}
+
+/// Otherwise a correct program would lose the long delay of other waits at each large send.
+#[test]
+fn a_circle_through_a_send_is_resolved_before_other_waits_are_overdue() {
+    let mut resolved = 0;
+    for seed in 0..SEEDS / 4 {
+        let mut rng = Rng::with_seed(seed);
+        let programs = random_programs(&mut rng);
+        if stopping_points(&programs).into_iter().eq(programs.iter().map(Vec::len)) {
+            let mut job = Job::new(&programs, Patience::Endless, rng);
+            let ending = job.run();
+            assert!(matches!(ending, Ending::Finished), "seed {seed}: {ending:?} in {programs:?}");
+            resolved += u64::from(job.seen.buffering);
+        }
+    }
+    assert!(resolved > SEEDS / 20, "only {resolved} jobs needed buffering");
+}
+
+#[test]
+fn every_notice_survives_encoding() {
+    let mut notices = vec![Notice::Buffer { message: u64::MAX }];
+    for item in [Item::Header(1), Item::Message(2), Item::Receipt(u64::MAX)] {
+        notices.push(Notice::Ended { item });
+        for flag in [false, true] {
+            let by = WaitId { is_sending: flag, rank: 3, number: u64::MAX - 1 };
+            notices.push(Notice::Waiting { item, is_urgent: flag });
+            notices.push(Notice::Blocked { item, by });
+        }
+    }
+    for notice in notices {
+        assert_eq!(Notice::decode(notice.encode()), notice);
+    }
+}

@@ -6,12 +6,13 @@
 //! A wait that comes back to its rank has proved a circle.
 
 use crate::geometry::digest;
+use std::mem::discriminant;
 
 #[cfg(test)]
 mod tests;
 
 /// What one rank waits for from another. Each kind is counted from 1 between the two.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Item {
     Header(u64),
     Message(u64),
@@ -120,11 +121,7 @@ impl<P: Copy + PartialEq> Detector<P> {
         let wait_for = |item| self.wait.as_ref().filter(|w| w.peer == from && w.item == item);
         match notice {
             Notice::Waiting { item, is_urgent } => {
-                let same = |waiter: &Waiter<P>| waiter.peer == from && waiter.item == item;
-                let was_urgent = self.waiters.iter().any(|old| same(old) && old.is_urgent);
-                self.waiters.retain(|old| !same(old));
-                let is_urgent = is_urgent || was_urgent;
-                self.waiters.push(Waiter { peer: from, item, is_urgent, told: 0 });
+                self.add_waiter(Waiter { peer: from, item, is_urgent, told: 0 });
             }
             Notice::Ended { item } if !self.has_ended => {
                 return wait_for(item).map(|_| Verdict::PeerHasEnded);
@@ -144,6 +141,24 @@ impl<P: Copy + PartialEq> Detector<P> {
             }
         }
         None
+    }
+
+    /// Keeps a peer's latest wait for each kind of item. We give items in order, so it has left the
+    /// earlier ones, of which a rank that seldom waits may hear thousands at once.
+    fn add_waiter(&mut self, new: Waiter<P>) {
+        let is_same_kind = |old: &&mut Waiter<P>| {
+            old.peer == new.peer && discriminant(&old.item) == discriminant(&new.item)
+        };
+        match self.waiters.iter_mut().find(is_same_kind) {
+            None => self.waiters.push(new),
+            Some(old) if old.item < new.item => *old = new,
+            // The wait was begun again or has become urgent, and must hear everything anew.
+            Some(old) if old.item == new.item => {
+                old.is_urgent |= new.is_urgent;
+                old.told = 0;
+            }
+            Some(_) => {}
+        }
     }
 
     /// Sends the notices that are due. `is_overdue` says that our wait has lasted long enough to

@@ -4,7 +4,7 @@ mod programs;
 mod scale;
 mod simulation;
 
-use super::{Item, Notice, Verdict, WaitId};
+use super::{Detector, Item, Notice, Verdict, WaitId};
 use fastrand::Rng;
 use programs::{random_programs, stopping_points};
 use simulation::{Ending, Job, Patience};
@@ -84,6 +84,30 @@ fn a_circle_through_a_send_is_resolved_before_other_waits_are_overdue() {
         }
     }
     assert!(resolved > SEEDS / 20, "only {resolved} jobs needed buffering");
+}
+
+/// A receiver that is slower than its sender finds a notice for each send when it first waits.
+#[test]
+fn a_backlog_of_notices_leaves_only_the_latest_wait() {
+    let mut messages = Vec::from_iter(1..=1000);
+    Rng::with_seed(0).shuffle(&mut messages);
+    let mut detector = Detector::new();
+    detector.begin_wait(0, 2, Item::Header(1));
+    for message in messages {
+        let notice = Notice::Waiting { item: Item::Receipt(message), is_urgent: true };
+        assert_eq!(detector.receive(1, notice, |_, _| ()), None);
+    }
+    let mut answered = Vec::new();
+    detector.step(
+        false,
+        |_, _| true,
+        |to, notice| {
+            if let Notice::Blocked { item, .. } = notice {
+                answered.push((to, item));
+            }
+        },
+    );
+    assert_eq!(answered, [(1, Item::Receipt(1000))]);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use crate::{
     error::Result,
     geometry::even_range,
     runtime::{Call, Element, call},
-    sys::mpi::{Reduce, Unfilled},
+    sys::{memory::Unfilled, mpi::Reduce},
 };
 use bytemuck::{Pod, cast_slice};
 use ndarray::Dimension;

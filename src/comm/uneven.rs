@@ -14,8 +14,8 @@ use crate::{
     error::{Result, check_count},
     runtime::{Call, Element, Tag, call},
     sys::{
-        memory::zeroed_vec,
-        mpi::{Incoming, Outgoing, Requests, Unfilled},
+        memory::{Unfilled, zeroed_vec},
+        mpi::{Incoming, Outgoing, Requests},
     },
 };
 use bytemuck::{Pod, bytes_of, bytes_of_mut, cast_slice, cast_slice_mut};

@@ -8,7 +8,7 @@ pub(super) mod kernel;
 pub(super) mod room;
 mod view;
 
-pub use allocation::{online_cores, zeroed_vec};
+pub use allocation::{Unfilled, online_cores, zeroed_vec};
 pub use buffer::{Buffer, Pool};
 pub use copy::{Combine, End, Patterns, StridedCopy};
 pub use view::{Cells, Memory, RawView, Strides};

@@ -4,9 +4,9 @@
 //! MPI: their dangling address can equal `MPI_IN_PLACE`.
 
 use super::{
-    Communicator, Datatype, Operator, PROCMESH_IN_PLACE, Unfilled, byte, check, int,
-    reduction::Operation,
+    Communicator, Datatype, Operator, PROCMESH_IN_PLACE, byte, check, int, reduction::Operation,
 };
+use crate::sys::memory::Unfilled;
 use bytemuck::Pod;
 use mpi::{ffi, traits::Communicator as _, traits::Root};
 use std::{ffi::c_int, ops::Range, ptr};

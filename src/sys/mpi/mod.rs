@@ -29,7 +29,7 @@ pub use reduction::{BuiltIn, Max, Min, Operator, Sum, vectorized};
 pub use requests::{Address, Mode, Request, Requests};
 pub use storage::Storage;
 pub use subarray::{Subarray, SubarrayBuffer, SubarrayTiles};
-pub use uneven::{Incoming, Outgoing, Unfilled};
+pub use uneven::{Incoming, Outgoing};
 pub use window::{SharedBlock, Window};
 
 use mpi::ffi::{MPI_Datatype, MPI_Status};

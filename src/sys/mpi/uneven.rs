@@ -5,8 +5,8 @@
 
 use super::{Communicator, byte, check, int};
 use crate::{
-    error::{Error, Result},
-    sys::memory::zeroed_vec,
+    error::Result,
+    sys::memory::{Unfilled, zeroed_vec},
 };
 use bytemuck::{Pod, cast_slice};
 use mpi::ffi;
@@ -16,71 +16,6 @@ use std::{
     marker::PhantomData,
     ptr,
 };
-
-/// A vector that MPI is about to fill. Zeroing it first would be one more pass over it.
-pub struct Unfilled<T> {
-    values: Vec<T>,
-    len: usize,
-}
-
-impl<T: Pod> Unfilled<T> {
-    #[inline]
-    pub fn new(len: usize) -> Result<Self> {
-        /// From this size on, memory comes fresh from the kernel, so zeros are free, and it is worth
-        /// asking whether the machine has that much.
-        const FRESH: usize = 32 << 20;
-        let bytes = len.saturating_mul(size_of::<T>());
-        if bytes >= FRESH {
-            return Ok(Self { values: zeroed_vec(len)?, len });
-        }
-        let mut values = Vec::<T>::new();
-        values.try_reserve_exact(len).map_err(|_| Error::OutOfMemory { bytes: bytes as u128 })?;
-        #[cfg(target_os = "linux")]
-        prefer_huge_pages(values.as_mut_ptr().cast(), bytes);
-        Ok(Self { values, len })
-    }
-
-    /// For a caller that fills it in another way.
-    pub fn zeroed(mut self) -> Vec<T> {
-        self.values.resize(self.len, T::zeroed());
-        self.values
-    }
-
-    /// Fills it with `values`, which are as many.
-    pub fn copy_of(mut self, values: &[T]) -> Vec<T> {
-        assert_eq!(values.len(), self.len);
-        self.values.clear();
-        self.values.extend_from_slice(values);
-        self.values
-    }
-
-    pub(super) fn bytes(&mut self) -> *mut [u8] {
-        ptr::slice_from_raw_parts_mut(self.values.as_mut_ptr().cast(), self.len * size_of::<T>())
-    }
-
-    /// # Safety
-    ///
-    /// All of [`bytes`](Self::bytes) have been written.
-    pub(super) unsafe fn filled(mut self) -> Vec<T> {
-        // SAFETY: the capacity is at least `len`, and any bytes are a value of `T`.
-        unsafe { self.values.set_len(self.len) };
-        self.values
-    }
-}
-
-/// Huge pages save most of the page faults, if the memory is new. It is only a hint.
-#[cfg(target_os = "linux")]
-#[inline]
-fn prefer_huge_pages(start: *mut u8, bytes: usize) {
-    const HUGE_PAGE: usize = 2 << 20;
-    if bytes >= 2 * HUGE_PAGE {
-        let skipped = start.addr().next_multiple_of(HUGE_PAGE) - start.addr();
-        // SAFETY: this advice changes no contents and no mapping.
-        unsafe {
-            libc::madvise(start.wrapping_add(skipped).cast(), bytes - skipped, libc::MADV_HUGEPAGE)
-        };
-    }
-}
 
 /// One part for each rank as MPI takes them: an address, and counts and displacements in bytes.
 #[derive(Default)]

@@ -2,6 +2,7 @@
 
 mod grids;
 mod plans;
+mod scale;
 
 use proptest::test_runner::{Config, RngSeed};
 

@@ -8,7 +8,7 @@ use crate::geometry::{
 use proptest::prelude::*;
 use std::collections::BTreeMap;
 
-fn blocks(shape: &[usize], parts: &[usize]) -> Distribution {
+pub fn blocks(shape: &[usize], parts: &[usize]) -> Distribution {
     let grid = RankGrid::new(parts, default_names(parts.len())).unwrap();
     let axes =
         shape.iter().enumerate().map(|(axis, &len)| Cuts::even(len, &grid, vec![axis])).collect();
@@ -145,38 +145,5 @@ proptest! {
         prop_assert!(slabs.iter().flat_map(|slab| positions(&slab)).eq(0..volume(&shape)));
         let shares = Distribution::contiguous(&Vec::from_iter(0..40), most, &shape, &Vec::from_iter(0..shape.len()));
         prop_assert!((0..40).filter_map(|id| shares.region_of(id)).flat_map(|share| positions(&share)).eq(0..volume(&shape)));
-    }
-}
-
-#[test]
-#[ignore = "a benchmark, which ci/bench.sh runs"]
-fn planning_times() {
-    for side in [32, 1024] {
-        let shape = [1 << 12; 3];
-        let (pencils, cubes) =
-            (blocks(&shape, &[side, side, 1]), blocks(&shape, &[side, side / 16, 16]));
-        let (grid, me) = (&pencils.grid, side * side / 2 + 7);
-        let turned = Distribution::new(
-            grid.clone(),
-            [vec![0], vec![], vec![1]].map(|dims| Cuts::even(shape[0], grid, dims)).into(),
-        );
-        let halo = Halo { widths: [1; 3][..].into(), periodic: vec![true; 3], corners: true };
-        let planners: [(&str, &dyn Fn() -> Plan); 3] = [
-            ("3-D halo", &|| Plan::halo(&cubes, &halo, me)),
-            ("gather, off the root", &|| {
-                Plan::between(&pencils, &Distribution::on_one(0, &shape), Replica::First, me)
-            }),
-            ("pencil transpose", &|| Plan::between(&pencils, &turned, Replica::Own, me)),
-        ];
-        for (name, plan) in planners {
-            let start = std::time::Instant::now();
-            let partners = plan().sends.len();
-            println!(
-                "planning a {name} among {} ranks: {partners} partners, {:?}",
-                side * side,
-                start.elapsed()
-            );
-            assert!((1..=side).contains(&partners));
-        }
     }
 }

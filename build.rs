@@ -1,4 +1,4 @@
-//! Compiles the few MPI macros that `mpi-sys` lacks, and notes where that MPI's programs are.
+//! Compiles the few MPI macros that `mpi-sys` lacks, and notes where that MPI is installed.
 
 use std::{env, path::PathBuf, process};
 
@@ -22,6 +22,14 @@ fn main() {
         build.compiler(mpicc);
     }
     build.includes(&mpi.include_paths).file("src/sys/mpi/macros.c").compile("procmesh_macros");
+
+    // Spack's, conda's and Intel's MPIs lie outside the loader's path, and rely on the rpath that
+    // `mpicc` adds when it links. Cargo applies this only to our own tests, examples and benchmarks.
+    for folder in &mpi.lib_paths {
+        for argument in ["-Xlinker", "-rpath", "-Xlinker", &folder.to_string_lossy()] {
+            println!("cargo::rustc-link-arg={argument}");
+        }
+    }
 
     let folder = mpi.mpicc.and_then(|mpicc| folder_of(&mpicc)).unwrap_or_default();
     println!("cargo::rustc-env=PROCMESH_MPI_BIN={}", folder.display());

@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # Sourced by the other scripts: installs what is missing, and chooses the MPI.
 #
-# MPI=openmpi, mpich, conda-openmpi or conda-mpich picks one. Without it, the machine's own is used.
+# MPI=openmpi, mpich, intel, conda-openmpi, conda-mpich or conda-mvapich picks one. Without it, the
+# machine's own is used.
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 
@@ -48,15 +49,33 @@ need_numpy() {
     install_packages python3-numpy
 }
 
+# Where the scripts keep what they install without root.
+CACHE="${XDG_CACHE_HOME:-$HOME/.cache}/procmesh"
+
+# need_conda FOLDER FILE PACKAGE...: installs from conda-forge, unless the folder has that file.
+need_conda() {
+    [ -e "$1/$2" ] && return
+    has micromamba || { echo "Installing ${*:3} needs micromamba on the PATH." >&2 && exit 1; }
+    echo "Installing ${*:3} from conda-forge in $1" >&2
+    micromamba create -q -y -p "$1" -c conda-forge "${@:3}" >&2
+}
+
 use_conda() {
-    local prefix="${XDG_CACHE_HOME:-$HOME/.cache}/procmesh/$MPI"
-    if [ ! -x "$prefix/bin/mpicc" ]; then
-        has micromamba || { echo "MPI=$MPI needs micromamba on the PATH." >&2 && exit 1; }
-        echo "Installing $1 from conda-forge in $prefix" >&2
-        micromamba create -q -y -p "$prefix" -c conda-forge "$1" >&2
+    need_conda "$CACHE/$MPI" bin/mpicc "$1"
+    export MPICC="$CACHE/$MPI/bin/mpicc" OMPI_CC=gcc MPICH_CC=gcc
+}
+
+use_intel() {
+    local prefix="$CACHE/intel"
+    if [ ! -x "$prefix/bin/mpicc" ] || [ ! -x "$prefix/bin/mpiexec" ]; then
+        python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+        echo "Installing Intel MPI from PyPI in $prefix" >&2
+        python3 -m venv "$prefix"
+        "$prefix/bin/pip" install -q 'impi-rt==2021.*' 'impi-devel==2021.*' >&2
     fi
-    export MPICC="$prefix/bin/mpicc" OMPI_CC=gcc MPICH_CC=gcc
-    export LD_LIBRARY_PATH="$prefix/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+    export MPICC="$prefix/bin/mpicc" I_MPI_ROOT="$prefix" I_MPI_FABRICS="${I_MPI_FABRICS:-shm}"
+    # It opens its own libfabric by name, and would otherwise get the system's.
+    export LD_LIBRARY_PATH="$prefix/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" FI_PROVIDER_PATH="$prefix/lib"
 }
 
 missing=()
@@ -77,9 +96,14 @@ mpich)
     [ -e /usr/bin/mpiexec.mpich ] && compgen -G '/usr/include/*/mpich/mpi.h' >/dev/null ||
         missing+=(libmpich-dev mpich)
     ;;
+intel) use_intel ;;
 conda-openmpi) use_conda 'openmpi=5' ;;
 conda-mpich) use_conda 'mpich=5' ;;
-*) echo "MPI=$MPI is unknown; use openmpi, mpich, conda-openmpi or conda-mpich." >&2 && exit 2 ;;
+conda-mvapich) use_conda 'mvapich=4' ;;
+*)
+    echo "MPI=$MPI is unknown; use openmpi, mpich, intel, conda-openmpi, conda-mpich or conda-mvapich." >&2
+    exit 2
+    ;;
 esac
 [ ${#missing[@]} = 0 ] || install_packages "${missing[@]}"
 
@@ -101,7 +125,7 @@ export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy
 # Keeps a job's traffic in shared memory and on loopback, and spares MPI its search for networks.
 stay_on_this_machine() {
     export OMPI_MCA_pml=ob1 OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_oob_tcp_if_include=lo
-    export HYDRA_IFACE=lo UCX_TLS=self,sm,tcp UCX_NET_DEVICES=lo
+    export HYDRA_IFACE=lo I_MPI_HYDRA_IFACE=lo UCX_TLS=self,sm,tcp UCX_NET_DEVICES=lo
     export FI_PROVIDER=tcp FI_TCP_IFACE=lo
 }
 

@@ -158,7 +158,8 @@ pub enum Error {
     /// The program was started by the launcher of another MPI.
     #[error(
         "the launcher started {started} ranks ({variable}), but each is alone in its world; \
-         use the mpirun that belongs to the linked MPI, {library}, or unset that variable to run alone"
+         use the mpirun that belongs to the linked MPI, {library}, or under Slurm its plugin, \
+         as in `srun --mpi=pmix`; to run alone, unset that variable"
     )]
     WrongLauncher { variable: &'static str, started: usize, library: String },
 }

@@ -26,11 +26,13 @@ use std::{
     env,
     ffi::{OsStr, OsString},
     fs::{self, File},
+    io,
     path::{Path, PathBuf},
     process::{self, Command, ExitCode, Stdio},
     thread,
     time::{Duration, Instant},
 };
+use tempfile::TempDir;
 
 /// Tells a rank which of its test's calls it was started for.
 const CALL_VARIABLE: &str = "PROCMESH_TEST_CALL";
@@ -38,14 +40,19 @@ const FOLDER_VARIABLE: &str = "PROCMESH_TEST_FOLDER";
 /// A file that a rank makes once MPI is finalized, which takes all of them.
 const FINISHED: &str = ".finished";
 
-/// Lets Open MPI 4 and 5 run as root, on few cores, and beside other tests.
-const OPEN_MPI_SETTINGS: [(&str, &str); 6] = [
+/// Settings for the launchers, which a user's own variables override.
+const LAUNCHER_DEFAULTS: [(&str, &str); 8] = [
+    // Open MPI 4 and 5 may run as root, on few cores, and beside other tests.
     ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
     ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
     ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
     ("OMPI_MCA_hwloc_base_binding_policy", "none"),
     ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
     ("PRTE_MCA_hwloc_default_binding_policy", "none"),
+    // Intel MPI would pin the ranks of every test to the same cores.
+    ("I_MPI_PIN", "0"),
+    // `srun` would let the other ranks wait for one that has crashed.
+    ("SLURM_KILL_BAD_EXIT", "1"),
 ];
 
 thread_local! {
@@ -63,6 +70,8 @@ pub fn on_ranks(ranks: usize, body: impl FnOnce(&Comm) -> anyhow::Result<()>) {
 }
 
 /// An empty folder that the ranks of this job share, and that is deleted after it. Local.
+///
+/// It lies beside the test's binary, which ranks on other nodes can see too.
 ///
 /// # Panics
 ///
@@ -97,6 +106,9 @@ impl Job {
     }
 
     /// Sets how long the job may take, to the second.
+    ///
+    /// A job that takes longer fails. It is left running for another 5 to 30 seconds, so that its
+    /// ranks can say where they wait: the deadline is also their `PROCMESH_TIMEOUT`, unless that is set.
     #[must_use]
     pub fn deadline(self, deadline: Duration) -> Self {
         Self { deadline, ..self }
@@ -149,9 +161,8 @@ impl Job {
         let call = CALLS.replace(CALLS.get() + 1).to_string();
         match env::var(CALL_VARIABLE) {
             Ok(wanted) if wanted == call => {
-                let success = main() == ExitCode::SUCCESS;
-                let finished = scratch_folder().with_file_name(FINISHED);
-                process::exit(i32::from(!success || File::create(finished).is_err()))
+                let success = main() == ExitCode::SUCCESS && mark_finished();
+                process::exit(if success { 0 } else { 1 })
             }
             Ok(_) => None,
             Err(_) => {
@@ -193,9 +204,10 @@ impl Job {
         program: &OsStr,
         arguments: impl IntoIterator<Item: AsRef<OsStr>>,
     ) -> (Outcome, bool) {
-        let folder = tempfile::tempdir().expect("a temporary folder");
-        fs::create_dir(folder.path().join("scratch")).expect("a scratch folder");
-        let log_path = folder.path().join("output");
+        let shared = shared_folder().expect("a folder for the ranks");
+        // Sockets go in here, so it needs a short path on a local disk.
+        let local = tempfile::tempdir().expect("a temporary folder");
+        let log_path = local.path().join("output");
         let log = || {
             File::options()
                 .create(true)
@@ -203,34 +215,72 @@ impl Job {
                 .open(&log_path)
                 .expect("a file for the output")
         };
-        let (launcher, seconds) =
-            (launcher(), self.deadline.as_secs_f64().ceil().clamp(1.0, 1e9) as u64);
+
+        let deadline = self.deadline.as_secs_f64().ceil().clamp(1.0, 1e9) as u64;
+        // `PROCMESH_TIMEOUT` counts from the start of a wait, which is later than that of the job.
+        let time_limit = deadline + deadline.clamp(5, 30);
+
+        let launcher = launcher();
         let mut command = Command::new(&launcher);
         command.arg("-n").arg(self.ranks.to_string()).arg(program).args(arguments);
-        command.envs(OPEN_MPI_SETTINGS.into_iter().filter(|(name, _)| env::var_os(name).is_none()));
+        command.envs(LAUNCHER_DEFAULTS.into_iter().filter(|(name, _)| env::var_os(name).is_none()));
+        if env::var_os("PROCMESH_TIMEOUT").is_none() {
+            command.env("PROCMESH_TIMEOUT", deadline.to_string());
+        }
         // Open MPI's launchers race over a common session folder.
-        command.env("OMPI_MCA_orte_tmpdir_base", folder.path()).env(FOLDER_VARIABLE, folder.path());
-        // Both launchers end their ranks at this limit, even if the test itself is killed.
-        command.env("MPIEXEC_TIMEOUT", seconds.to_string()).envs(self.environment.iter().cloned());
+        command.env("OMPI_MCA_orte_tmpdir_base", local.path());
+        command.env(FOLDER_VARIABLE, shared.path());
+        // Each `mpiexec` ends its ranks at this limit, even if the test itself is killed.
+        command.env("MPIEXEC_TIMEOUT", time_limit.to_string());
+        command.envs(self.environment.iter().cloned());
 
         let start = Instant::now();
         let child = command.stdin(Stdio::null()).stdout(log()).stderr(log()).spawn();
-        let mut child = child.unwrap_or_else(|error| panic!("cannot start {launcher:?}: {error}; set PROCMESH_LAUNCHER to the linked MPI's mpiexec"));
+        let mut child = child.unwrap_or_else(|error| {
+            panic!(
+                "cannot start {launcher:?}: {error}; set PROCMESH_LAUNCHER to the linked MPI's mpiexec"
+            )
+        });
         let status = loop {
             match child.try_wait().expect("the launcher is our child") {
                 Some(status) => break status,
-                None if start.elapsed().as_secs() >= seconds + 5 => drop(child.kill()),
+                // `srun` does not know the limit, but its ranks end with it.
+                None if start.elapsed().as_secs() >= time_limit + 5 => drop(child.kill()),
                 None => thread::sleep(Duration::from_millis(10)),
             }
         };
         let output = String::from_utf8_lossy(&fs::read(&log_path).unwrap_or_default()).into_owned();
         assert!(
-            start.elapsed().as_secs() < seconds,
-            "the job on {} ranks passed its deadline of {seconds} s:\n{output}",
+            start.elapsed().as_secs() < deadline,
+            "the job on {} ranks passed its deadline of {deadline} s:\n{output}",
             self.ranks
         );
-        (Outcome { success: status.success(), output }, folder.path().join(FINISHED).exists())
+        (Outcome { success: status.success(), output }, shared.path().join(FINISHED).exists())
     }
+}
+
+/// A job's folder, with the scratch folder in it. On a cluster each node has a `/tmp` of its own,
+/// but all see the binary that they run.
+fn shared_folder() -> io::Result<TempDir> {
+    let program = env::current_exe()?;
+    let beside_program = TempDir::with_prefix_in("job-", program.with_file_name(""));
+    // A binary may be installed where we cannot write, and then still runs on one node.
+    let folder = beside_program.or_else(|_| TempDir::with_prefix("job-"))?;
+    fs::create_dir(folder.path().join("scratch"))?;
+    Ok(folder)
+}
+
+/// Tells the test that this rank ran to its end, or prints why it cannot.
+fn mark_finished() -> bool {
+    let path = scratch_folder().with_file_name(FINISHED);
+    let created = File::create(&path);
+    if let Err(error) = &created {
+        eprintln!(
+            "procmesh: a rank cannot create {path:?}: {error}; \
+             build the tests in a folder that all nodes share"
+        );
+    }
+    created.is_ok()
 }
 
 /// The launcher beside the `mpicc` of the build. Debian installs several there, with suffixes.

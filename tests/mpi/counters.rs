@@ -1,6 +1,7 @@
 //! Counts of what the library asks of the allocator and of MPI, through MPI's profiling interface.
-//! Each call is passed on to the real one.
+//! Each call is passed on to the real one, or to `strict` where that has a version of it.
 
+use crate::strict;
 use procmesh::mpi::ffi::{
     self, MPI_Aint, MPI_Comm, MPI_Datatype, MPI_Group, MPI_Info, MPI_Request, MPI_Win,
 };
@@ -26,25 +27,25 @@ fn add(counter: &'static LocalKey<Cell<isize>>, change: isize) {
 }
 
 macro_rules! counted {
-    ($($counter:ident $change:literal $name:ident => $real:ident($($argument:ident: $type:ty),*);)*) => {$(
+    ($($counter:ident $change:literal $name:ident => $real:path [$($argument:ident: $type:ty),*];)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($argument: $type),*) -> c_int {
             add(&$counter, $change);
             // SAFETY: the caller's arguments, unchanged.
-            unsafe { ffi::$real($($argument),*) }
+            unsafe { $real($($argument),*) }
         }
     )*};
 }
 
 counted! {
-    COMMUNICATORS 1 MPI_Comm_create_group => PMPI_Comm_create_group(a: MPI_Comm, b: MPI_Group, c: c_int, d: *mut MPI_Comm);
-    COMMUNICATORS -1 MPI_Comm_free => PMPI_Comm_free(a: *mut MPI_Comm);
-    DATATYPES 1 MPI_Type_commit => PMPI_Type_commit(a: *mut MPI_Datatype);
-    DATATYPES -1 MPI_Type_free => PMPI_Type_free(a: *mut MPI_Datatype);
-    WINDOWS 1 MPI_Win_allocate_shared => PMPI_Win_allocate_shared(a: MPI_Aint, b: c_int, c: MPI_Info, d: MPI_Comm, e: *mut c_void, f: *mut MPI_Win);
-    WINDOWS -1 MPI_Win_free => PMPI_Win_free(a: *mut MPI_Win);
-    SUBARRAYS_MADE 1 MPI_Type_create_subarray => PMPI_Type_create_subarray(a: c_int, b: *const c_int, c: *const c_int, d: *const c_int, e: c_int, f: MPI_Datatype, g: *mut MPI_Datatype);
-    SENDS 1 MPI_Isend => PMPI_Isend(a: *const c_void, b: c_int, c: MPI_Datatype, d: c_int, e: c_int, f: MPI_Comm, g: *mut MPI_Request);
+    COMMUNICATORS 1 MPI_Comm_create_group => strict::comm_create_group [a: MPI_Comm, b: MPI_Group, c: c_int, d: *mut MPI_Comm];
+    COMMUNICATORS -1 MPI_Comm_free => strict::comm_free [a: *mut MPI_Comm];
+    DATATYPES 1 MPI_Type_commit => ffi::PMPI_Type_commit [a: *mut MPI_Datatype];
+    DATATYPES -1 MPI_Type_free => ffi::PMPI_Type_free [a: *mut MPI_Datatype];
+    WINDOWS 1 MPI_Win_allocate_shared => ffi::PMPI_Win_allocate_shared [a: MPI_Aint, b: c_int, c: MPI_Info, d: MPI_Comm, e: *mut c_void, f: *mut MPI_Win];
+    WINDOWS -1 MPI_Win_free => ffi::PMPI_Win_free [a: *mut MPI_Win];
+    SUBARRAYS_MADE 1 MPI_Type_create_subarray => ffi::PMPI_Type_create_subarray [a: c_int, b: *const c_int, c: *const c_int, d: *const c_int, e: c_int, f: MPI_Datatype, g: *mut MPI_Datatype];
+    SENDS 1 MPI_Isend => strict::isend [a: *const c_void, b: c_int, c: MPI_Datatype, d: c_int, e: c_int, f: MPI_Comm, g: *mut MPI_Request];
 }
 
 struct Counting;

@@ -24,5 +24,6 @@ mod python;
 mod random_arrays;
 mod soak;
 mod soundness;
+mod strict;
 mod subarrays;
 mod support;

@@ -18,7 +18,7 @@ jobs:
         mpi: [openmpi, mpich]
     container:
       image: rust:1-bookworm
-      # The tests on several hosts make namespaces.
+      # The tests on several hosts and under Slurm make namespaces.
       options: --privileged --shm-size=1g
     env:
       MPI: ${{ matrix.mpi }}
@@ -29,5 +29,6 @@ jobs:
       - run: ci/lint.sh
       - run: ci/test.sh
       - run: ci/hosts.sh
+      - run: ci/slurm.sh
       - run: ci/package.sh
         if: matrix.mpi == 'openmpi'

@@ -42,6 +42,13 @@ mkdir -p unpacked src/bin
 # Without -m the files have one fixed date, and cargo would take an earlier run's build as fresh.
 tar -xmzf packed/package/procmesh-*.crate -C unpacked --strip-components=1
 
+# An MPI that relies on mpicc's rpath needs the manual's line, and that mpicc on the PATH.
+if [[ "$("${MPICC:-mpicc}" -show 2>/dev/null)" == *-rpath* ]]; then
+    mkdir .cargo
+    grep '^target.*linker = ' "$checkout/docs/cluster.md" >.cargo/config.toml
+    PATH="$(dirname "$(command -v "${MPICC:-mpicc}")"):$PATH"
+fi
+
 cp "$checkout/ci/life.rs" src/main.rs
 readme_block rust >src/bin/readme.rs
 readme_block text >readme.txt

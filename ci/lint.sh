@@ -4,6 +4,6 @@ set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 
 cargo fmt --check
-cargo clippy --all-targets -- -D warnings
+cargo clippy --all-targets --all-features -- -D warnings
 cargo check
-RUSTDOCFLAGS='-D warnings' cargo doc --no-deps
+RUSTDOCFLAGS='-D warnings' cargo doc --no-deps --all-features

@@ -47,7 +47,7 @@ MailProg=/bin/true
 KillWait=2
 # The nodes claim more cores than this machine may have.
 SlurmdParameters=config_overrides
-NodeName=node[1-2] NodeAddr=10.0.0.[11-12] CPUs=4
+NodeName=node[1-2] NodeAddr=10.0.0.[11-12] CPUs=2
 PartitionName=all Nodes=ALL Default=YES MaxTime=5 State=UP
 END
     # slurmd insists on a cgroup plugin. This one does nothing until it is used; v2's calls systemd.

@@ -78,8 +78,8 @@ echo "if [ -t 0 ]; then ${alone[*]@Q}; fi" >"$WORK/shell.sh"
 expect passes "node1: ranks [0]" script -qec 'srun --ntasks=4 --pty bash "$WORK/shell.sh"' /dev/null
 
 echo "== tests, with srun as their launcher"
-# The ranks are dealt in turn to both nodes, which share no temporary folder.
-export SLURM_MPI_TYPE=$plugin SLURM_DISTRIBUTION=cyclic
+# Each job is spread over both nodes, which share no temporary folder.
+export SLURM_MPI_TYPE=$plugin
 allocation=(salloc --quiet --nodes=2 --ntasks=4)
 expect passes node2 "${allocation[@]}" srun -n 2 hostname
 PROCMESH_LAUNCHER=srun "${allocation[@]}" "$TESTS" --test-threads=1 \

@@ -75,7 +75,7 @@ if is_open_mpi_4; then alone=("$MPIEXEC" -n 1 "$TOUR"); else alone=("$TOUR"); fi
 # As in `srun --pty bash`, only the task with the terminal gets a command. `script` makes a terminal.
 echo "if [ -t 0 ]; then ${alone[*]@Q}; fi" >"$WORK/shell.sh"
 # shellcheck disable=SC2016
-expect passes "node1: ranks [0]" script -qec 'srun --ntasks=4 --pty bash "$WORK/shell.sh"' /dev/null
+expect passes "node1: ranks [0]" script -qec 'srun --nodes=1 --ntasks=2 --pty bash "$WORK/shell.sh"' /dev/null
 
 echo "== tests, with srun as their launcher"
 # Each job is spread over both nodes, which share no temporary folder.

@@ -9,7 +9,7 @@ use procmesh::{
     Comm, DistArray, Layout, Max, Nodes, ProcessMesh, Sum,
     mpi::{
         self,
-        ffi::{self, MPI_Comm, MPI_Datatype, MPI_Group, MPI_Info, MPI_Op, MPI_Request, MPI_Status},
+        ffi::{self, MPI_Comm, MPI_Datatype, MPI_Group, MPI_Info, MPI_Request, MPI_Status},
         traits::*,
     },
     ndarray::Array2,
@@ -41,7 +41,7 @@ type Counts = *const c_int;
 /// # Safety
 ///
 /// `comm` is valid, and all its ranks call this.
-unsafe fn synchronize(comm: MPI_Comm) {
+pub unsafe fn synchronize(comm: MPI_Comm) {
     if *IS_ON {
         // SAFETY: as the caller promises.
         unsafe { ffi::PMPI_Barrier(comm) };
@@ -63,23 +63,9 @@ macro_rules! synchronizing {
     )*};
 }
 
+// `delegation` defines the other collectives, and has them call `synchronize` too.
 synchronizing! {
-    MPI_Bcast => PMPI_Bcast[a: Out, b: c_int, c: MPI_Datatype, d: c_int][];
-    MPI_Gather => PMPI_Gather[a: In, b: c_int, c: MPI_Datatype, d: Out, e: c_int, f: MPI_Datatype, g: c_int][];
-    MPI_Gatherv => PMPI_Gatherv[a: In, b: c_int, c: MPI_Datatype, d: Out, e: Counts, f: Counts, g: MPI_Datatype, h: c_int][];
-    MPI_Scatter => PMPI_Scatter[a: In, b: c_int, c: MPI_Datatype, d: Out, e: c_int, f: MPI_Datatype, g: c_int][];
-    MPI_Scatterv => PMPI_Scatterv[a: In, b: Counts, c: Counts, d: MPI_Datatype, e: Out, f: c_int, g: MPI_Datatype, h: c_int][];
-    MPI_Allgather => PMPI_Allgather[a: In, b: c_int, c: MPI_Datatype, d: Out, e: c_int, f: MPI_Datatype][];
-    MPI_Allgatherv => PMPI_Allgatherv[a: In, b: c_int, c: MPI_Datatype, d: Out, e: Counts, f: Counts, g: MPI_Datatype][];
-    MPI_Alltoall => PMPI_Alltoall[a: In, b: c_int, c: MPI_Datatype, d: Out, e: c_int, f: MPI_Datatype][];
-    MPI_Alltoallv => PMPI_Alltoallv[a: In, b: Counts, c: Counts, d: MPI_Datatype, e: Out, f: Counts, g: Counts, h: MPI_Datatype][];
     MPI_Alltoallw => PMPI_Alltoallw[a: In, b: Counts, c: Counts, d: *const MPI_Datatype, e: Out, f: Counts, g: Counts, h: *const MPI_Datatype][];
-    MPI_Reduce => PMPI_Reduce[a: In, b: Out, c: c_int, d: MPI_Datatype, e: MPI_Op, f: c_int][];
-    MPI_Allreduce => PMPI_Allreduce[a: In, b: Out, c: c_int, d: MPI_Datatype, e: MPI_Op][];
-    MPI_Reduce_scatter => PMPI_Reduce_scatter[a: In, b: Out, c: Counts, d: MPI_Datatype, e: MPI_Op][];
-    MPI_Reduce_scatter_block => PMPI_Reduce_scatter_block[a: In, b: Out, c: c_int, d: MPI_Datatype, e: MPI_Op][];
-    MPI_Scan => PMPI_Scan[a: In, b: Out, c: c_int, d: MPI_Datatype, e: MPI_Op][];
-    MPI_Exscan => PMPI_Exscan[a: In, b: Out, c: c_int, d: MPI_Datatype, e: MPI_Op][];
     MPI_Comm_dup => PMPI_Comm_dup[][a: *mut MPI_Comm];
     MPI_Comm_create => PMPI_Comm_create[][a: MPI_Group, b: *mut MPI_Comm];
     MPI_Comm_split => PMPI_Comm_split[][a: c_int, b: c_int, c: *mut MPI_Comm];

@@ -32,4 +32,13 @@ if [ "$IS_OPEN_MPI" = yes ]; then
     export OMPI_MCA_plm_rsh_no_tree_spawn=1 PRTE_MCA_plm_ssh_no_tree_spawn=1
     exec "$REAL_MPIEXEC" --host "$list" "$@"
 fi
+if [ "${MPI:-}" = intel ]; then
+    # Intel's launcher takes counts only from a file, and needs libfabric between hosts.
+    export I_MPI_FABRICS=shm:ofi
+    machines="$(mktemp)"
+    tr , '\n' <<<"$list" >"$machines"
+    trap 'rm "$machines"' EXIT
+    "$REAL_MPIEXEC" -launcher rsh -launcher-exec "$0" -localhost 127.0.0.1 -machine "$machines" "$@"
+    exit
+fi
 exec "$REAL_MPIEXEC" -launcher rsh -launcher-exec "$0" -localhost 127.0.0.1 -hosts "$list" "$@"

@@ -32,8 +32,11 @@ macro_rules! logged {
             if IS_LOGGING.get() {
                 CALLS.with_borrow_mut(|calls| calls.push(stringify!($name)));
             }
-            // SAFETY: the caller's arguments, unchanged.
-            unsafe { ffi::$real($($argument,)* comm) }
+            // SAFETY: all ranks of `comm` make this call, whose arguments go on unchanged.
+            unsafe {
+                crate::strict::synchronize(comm);
+                ffi::$real($($argument,)* comm)
+            }
         }
     )*};
 }

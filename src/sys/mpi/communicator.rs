@@ -122,9 +122,16 @@ impl Communicator {
         LIVE.get()
     }
 
-    /// How many it may have. The rest of MPI's ids are left for windows and for the user.
+    /// How many it may have. Some of what MPI can hold is left for windows and for the user.
     pub fn limit() -> usize {
-        if environment::is_open_mpi() { 60_000 } else { 1_500 }
+        if environment::is_open_mpi() {
+            60_000
+        } else if environment::is_intel_mpi() {
+            // It aborts once about 450 have each had a collective call, for want of shared memory.
+            400
+        } else {
+            1_500
+        }
     }
 
     pub fn as_mpi(&self) -> &SimpleCommunicator {

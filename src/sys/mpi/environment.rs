@@ -44,12 +44,16 @@ pub fn processor_name() -> Result<Vec<u8>> {
     Ok(environment::processor_name().map_or_else(|raw| raw.into_bytes(), String::into_bytes))
 }
 
-/// May be asked before MPI is started.
+/// It may be asked for before MPI is started.
+static LIBRARY: LazyLock<String> =
+    LazyLock::new(|| environment::library_version().unwrap_or_default());
+
 pub fn is_open_mpi() -> bool {
-    static ANSWER: LazyLock<bool> = LazyLock::new(|| {
-        environment::library_version().is_ok_and(|version| version.contains("Open MPI"))
-    });
-    *ANSWER
+    LIBRARY.contains("Open MPI")
+}
+
+pub fn is_intel_mpi() -> bool {
+    LIBRARY.contains("Intel(R) MPI")
 }
 
 fn is_main_thread() -> bool {

@@ -1,0 +1,102 @@
+//! The messages that have been taken from MPI before their receives. It calls no MPI itself.
+
+use super::{CommId, labels::Label};
+use crate::{error::Result, sys::memory::zeroed_vec};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    mem,
+    rc::Rc,
+};
+
+type Queue = VecDeque<(Rc<Label>, Vec<u8>)>;
+
+#[derive(Default)]
+pub struct Inbox {
+    /// By communicator and sender. None is empty.
+    queues: BTreeMap<(CommId, usize), Queue>,
+    cost: usize,
+    /// The memory of the last message that was read. New pages would cost more than the copy.
+    spare: Vec<u8>,
+    /// The communicators that can still receive.
+    open: BTreeSet<CommId>,
+    /// The number of each team's newest communicator.
+    newest: BTreeMap<u64, u64>,
+    has_ended: bool,
+}
+
+/// About what it takes to keep a message of this many bytes.
+#[inline]
+pub fn cost_of(bytes: usize) -> usize {
+    bytes + 64
+}
+
+impl Inbox {
+    /// The [`cost_of`] all that it holds.
+    pub fn cost(&self) -> usize {
+        self.cost
+    }
+
+    pub fn open(&mut self, comm: CommId) {
+        let (team, number) = comm;
+        self.open.insert(comm);
+        self.newest.insert(team, number);
+    }
+
+    /// Discards the communicator's messages, now and when more come.
+    pub fn close(&mut self, comm: CommId) {
+        self.open.remove(&comm);
+        let senders = self.queues.range((comm, 0)..=(comm, usize::MAX));
+        for key in Vec::from_iter(senders.map(|(&key, _)| key)) {
+            let discarded = self.queues.remove(&key).unwrap_or_default();
+            self.cost -= discarded.iter().map(|(_, data)| cost_of(data.len())).sum::<usize>();
+        }
+    }
+
+    /// Discards all messages that come from now on.
+    pub fn close_all(&mut self) {
+        self.has_ended = true;
+    }
+
+    /// A communicator that is not open need not be closed: its first message can come before we
+    /// have finished making it.
+    pub fn is_closed(&self, comm: CommId) -> bool {
+        let (team, number) = comm;
+        let was_made = self.newest.get(&team).is_some_and(|&newest| number <= newest);
+        self.has_ended || (was_made && !self.open.contains(&comm))
+    }
+
+    /// Memory to receive a message into.
+    pub fn room_for(&mut self, bytes: usize) -> Result<Vec<u8>> {
+        let mut spare = mem::take(&mut self.spare);
+        if (bytes..=2 * bytes).contains(&spare.capacity()) {
+            spare.resize(bytes, 0);
+            return Ok(spare);
+        }
+        drop(spare);
+        zeroed_vec(bytes)
+    }
+
+    pub fn push(&mut self, sender: usize, label: Rc<Label>, data: Vec<u8>) {
+        self.cost += cost_of(data.len());
+        self.queues.entry((label.comm, sender)).or_default().push_back((label, data));
+    }
+
+    /// The label and the length of the sender's oldest message on `comm`.
+    #[inline]
+    pub fn oldest(&self, comm: CommId, sender: usize) -> Option<(Rc<Label>, usize)> {
+        let (label, data) = self.queues.get(&(comm, sender))?.front()?;
+        Some((label.clone(), data.len()))
+    }
+
+    /// Moves the [`oldest`](Self::oldest) message out.
+    pub fn pop(&mut self, comm: CommId, sender: usize, into: &mut [u8]) {
+        let queue = self.queues.get_mut(&(comm, sender)).expect("a buffered message");
+        let (_, data) = queue.pop_front().expect("no queue is empty");
+        if queue.is_empty() {
+            self.queues.remove(&(comm, sender));
+        }
+        into.copy_from_slice(&data);
+        self.cost -= cost_of(data.len());
+        self.spare = data;
+    }
+}

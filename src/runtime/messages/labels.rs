@@ -1,0 +1,85 @@
+//! What the tags of users' messages stand for.
+//!
+//! A tag stands for a [`Label`]: a communicator and an element type, which the sender spells out in
+//! a definition the first time that it uses them. So the data needs no header, and is checked in full.
+
+use super::CommId;
+use crate::runtime::Element;
+use bytemuck::{bytes_of, pod_read_unaligned};
+use std::{borrow::Cow, ffi::c_int, rc::Rc};
+
+/// The tags below this stand for labels. The oldest is given a new meaning when all are in use.
+pub const LABEL_TAGS: c_int = 32;
+
+/// A definition is the tag, the communicator and the element's size, and then the element's name.
+type DefinitionWords = [u64; 4];
+
+#[derive(PartialEq)]
+pub struct Label {
+    pub(super) comm: CommId,
+    pub element_size: usize,
+    pub element_name: Cow<'static, str>,
+}
+
+impl Label {
+    #[inline]
+    pub(super) fn new(comm: CommId, element: Element) -> Self {
+        Self { comm, element_size: element.size, element_name: element.name.into() }
+    }
+
+    #[inline]
+    pub fn is_of(&self, element: Element) -> bool {
+        self.element_size == element.size && self.element_name == element.name
+    }
+}
+
+/// The labels that we have defined for one peer, by tag.
+#[derive(Default)]
+pub struct OurLabels {
+    by_tag: Vec<Label>,
+    definitions: usize,
+}
+
+impl OurLabels {
+    /// If the label has no tag yet, this first has `send` post its definition.
+    #[inline]
+    pub fn tag_of(&mut self, label: Label, send: impl FnOnce(&[u8])) -> c_int {
+        if let Some(tag) = self.by_tag.iter().position(|known| *known == label) {
+            return tag as c_int;
+        }
+        let tag = self.definitions % LABEL_TAGS as usize;
+        self.definitions += 1;
+        let (team, number) = label.comm;
+        let words: DefinitionWords = [tag as u64, team, number, label.element_size as u64];
+        send(&[bytes_of(&words), label.element_name.as_bytes()].concat());
+        put(&mut self.by_tag, tag, label);
+        tag as c_int
+    }
+}
+
+/// The labels that one peer has defined for us, by tag.
+#[derive(Default)]
+pub struct TheirLabels(Vec<Rc<Label>>);
+
+impl TheirLabels {
+    pub fn define(&mut self, definition: &[u8]) {
+        let (words, name) = definition.split_at(size_of::<DefinitionWords>());
+        let [tag, team, number, size]: DefinitionWords = pod_read_unaligned(words);
+        let element_name = String::from_utf8_lossy(name).into_owned().into();
+        let label = Label { comm: (team, number), element_size: size as usize, element_name };
+        put(&mut self.0, tag as usize, Rc::new(label));
+    }
+
+    #[inline]
+    pub fn get(&self, tag: c_int) -> Rc<Label> {
+        self.0[tag as usize].clone()
+    }
+}
+
+/// Sets an entry of a list that grows by one at a time.
+fn put<T>(list: &mut Vec<T>, index: usize, value: T) {
+    match list.get_mut(index) {
+        Some(entry) => *entry = value,
+        None => list.push(value),
+    }
+}

@@ -1,0 +1,266 @@
+//! Users' messages between two ranks, on a private communicator.
+//!
+//! This module sends and receives them. [`labels`] says what their tags mean, and [`buffering`]
+//! when one goes to the [`inbox`] before its receive.
+
+mod buffering;
+mod inbox;
+mod labels;
+
+use super::{Call, Context, Element, Peer, Tag, deadlock::Item, waiting::Awaited};
+use crate::{
+    error::Result,
+    sys::{
+        memory::{Buffer, Pool},
+        mpi::{Address, Communicator, Mode, Request, Requests},
+    },
+};
+use buffering::Needs;
+use bytemuck::{bytes_of, bytes_of_mut};
+use inbox::{Inbox, cost_of};
+use labels::{LABEL_TAGS, Label, OurLabels, TheirLabels};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    ffi::c_int,
+    rc::Rc,
+};
+
+/// Gives a tag a new meaning.
+const DEFINITION: c_int = LABEL_TAGS;
+/// Announces the tag and the length of a long message, whose chunks follow as [`Tag::Body`].
+const LONG: c_int = DEFINITION + 1;
+/// A sender that sees chunks go knows not to sleep.
+const CHUNK_BYTES: usize = 4 << 20;
+
+/// A communicator: its team, and its number within that.
+pub type CommId = (u64, u64);
+
+/// The next message from a peer on a communicator.
+#[derive(Clone)]
+pub struct Arrival {
+    pub label: Rc<Label>,
+    pub bytes: usize,
+    place: Place,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    /// Still with MPI, under this tag.
+    Short(c_int),
+    /// Still with MPI, in chunks.
+    Long,
+    /// In the inbox.
+    Buffered,
+}
+
+/// What has passed between us and one peer.
+#[derive(Default)]
+struct Correspondent {
+    sent: u64,
+    /// How many of its messages we have taken from MPI, to receive, buffer or discard them.
+    taken: u64,
+    our_labels: OurLabels,
+    their_labels: TheirLabels,
+    /// Its oldest message that MPI still holds, once we have seen it.
+    next: Option<Arrival>,
+}
+
+pub struct Messages {
+    comm: Communicator,
+    correspondents: RefCell<BTreeMap<usize, Correspondent>>,
+    /// The length and the sender of each long message whose chunks we have not asked for.
+    long_ones: RefCell<BTreeSet<(usize, usize)>>,
+    inbox: RefCell<Inbox>,
+    needs: Needs,
+}
+
+impl Messages {
+    pub(super) fn new(comm: Communicator) -> Self {
+        Self {
+            comm,
+            correspondents: RefCell::default(),
+            long_ones: RefCell::default(),
+            inbox: RefCell::default(),
+            needs: Needs::default(),
+        }
+    }
+
+    #[inline]
+    fn with<R>(&self, peer: &Peer, work: impl FnOnce(&mut Correspondent) -> R) -> R {
+        work(self.correspondents.borrow_mut().entry(peer.rank).or_default())
+    }
+
+    pub(super) fn sent_to(&self, peer: &Peer) -> u64 {
+        self.with(peer, |state| state.sent)
+    }
+
+    pub(super) fn taken_from(&self, peer: &Peer) -> u64 {
+        self.with(peer, |state| state.taken)
+    }
+
+    pub(super) fn open(&self, comm: CommId) {
+        self.inbox.borrow_mut().open(comm);
+    }
+
+    /// Discards the communicator's messages, now and when more come.
+    pub(super) fn close(&self, comm: CommId) {
+        self.inbox.borrow_mut().close(comm);
+    }
+
+    pub(super) fn close_all(&self) {
+        self.inbox.borrow_mut().close_all();
+    }
+
+    #[inline]
+    fn address(&self, peer: &Peer, tag: c_int) -> Address<'_> {
+        Address { comm: &self.comm, rank: peer.rank, tag }
+    }
+
+    fn send_copy(&self, to: &Peer, tag: c_int, data: &[u8]) -> Request {
+        let copy = Buffer::holding(Pool::Sends, data, data.len());
+        Request::with_buffer(Mode::Send, copy, self.address(to, tag))
+    }
+
+    /// Sends the meaning of a tag if the peer lacks it. Returns the tag, and the message's number.
+    #[inline]
+    fn begin_message(&self, to: &Peer, label: Label, requests: &mut Requests) -> (c_int, u64) {
+        self.with(to, |state| {
+            let define = |text: &[u8]| requests.push(self.send_copy(to, DEFINITION, text));
+            state.sent += 1;
+            (state.our_labels.tag_of(label, define), state.sent)
+        })
+    }
+
+    /// The peer's oldest message that MPI still holds, on any communicator.
+    #[inline]
+    fn peek(&self, from: &Peer) -> Option<Arrival> {
+        self.with(from, |state| {
+            if state.next.is_none() {
+                state.next = self.probe(from, &mut state.their_labels);
+            }
+            state.next.clone()
+        })
+    }
+
+    /// Asks MPI for the peer's next message, and reads the definitions that come before it.
+    #[inline]
+    fn probe(&self, from: &Peer, labels: &mut TheirLabels) -> Option<Arrival> {
+        loop {
+            let envelope = self.comm.probe(Some(from.rank), None)?;
+            let (tag, bytes, place) = match envelope.tag {
+                DEFINITION => {
+                    labels.define(&self.comm.receive_vec(envelope));
+                    continue;
+                }
+                LONG => {
+                    let mut announcement = [0usize; 2];
+                    self.comm.receive(from.rank, LONG, bytes_of_mut(&mut announcement));
+                    let [tag, bytes] = announcement;
+                    self.long_ones.borrow_mut().insert((bytes, from.rank));
+                    (tag as c_int, bytes, Place::Long)
+                }
+                tag => (tag, envelope.bytes, Place::Short(tag)),
+            };
+            return Some(Arrival { label: labels.get(tag), bytes, place });
+        }
+    }
+
+    #[inline]
+    fn count_as_taken(&self, from: &Peer, arrival: &Arrival) {
+        if arrival.place == Place::Long {
+            self.long_ones.borrow_mut().remove(&(arrival.bytes, from.rank));
+        }
+        self.with(from, |state| {
+            state.next = None;
+            state.taken += 1;
+        });
+    }
+}
+
+impl Context {
+    fn message_chunk(&self) -> usize {
+        CHUNK_BYTES.min(self.chunk_limit())
+    }
+
+    /// Sends `data`, and runs `meanwhile` before it waits for that to end.
+    #[inline]
+    pub fn send_message<R>(
+        &'static self,
+        call: &Call,
+        (comm, element): (CommId, Element),
+        data: &[u8],
+        to: &'static Peer,
+        meanwhile: impl FnOnce() -> R,
+    ) -> R {
+        let messages = &self.messages;
+        Requests::scope(|requests| {
+            let (tag, number) = messages.begin_message(to, Label::new(comm, element), requests);
+            if data.len() <= self.message_chunk() {
+                requests.send(data, messages.address(to, tag));
+            } else {
+                let announcement = [tag as usize, data.len()];
+                requests.push(messages.send_copy(to, LONG, bytes_of(&announcement)));
+                let body = self.network.address(to, Tag::Body);
+                data.chunks(self.message_chunk()).for_each(|chunk| requests.send(chunk, body));
+            }
+            let result = meanwhile();
+            while !requests.is_empty() {
+                self.wait(call, Awaited::From(to, Item::Receipt(number)), || {
+                    let finished = requests.finish_oldest();
+                    if finished.is_none() {
+                        // Ranks that all send first, to one or two neighbours, need no proof.
+                        self.buffer_what_fits(2 * cost_of(data.len()));
+                    }
+                    finished.map(drop)
+                });
+            }
+            result
+        })
+    }
+
+    /// Waits for the peer's next message on `comm`. Its earlier ones on others are buffered.
+    #[inline]
+    pub fn next_message(
+        &'static self,
+        call: &Call,
+        comm: CommId,
+        from: &'static Peer,
+    ) -> Result<Arrival> {
+        let messages = &self.messages;
+        loop {
+            if let Some((label, bytes)) = messages.inbox.borrow().oldest(comm, from.rank) {
+                return Ok(Arrival { label, bytes, place: Place::Buffered });
+            }
+            let number = messages.taken_from(from) + 1;
+            let with_mpi = self.wait(call, Awaited::From(from, Item::Message(number)), || {
+                // The wait itself may buffer the message.
+                let is_buffered = messages.taken_from(from) >= number;
+                if is_buffered { Some(None) } else { messages.peek(from).map(Some) }
+            });
+            match with_mpi {
+                Some(arrival) if arrival.label.comm == comm => return Ok(arrival),
+                Some(other) => self.buffer_message(from, &other)?,
+                None => {}
+            }
+        }
+    }
+
+    /// Receives a message that [`next_message`](Self::next_message) found.
+    #[inline]
+    pub fn receive_message(&self, from: &Peer, arrival: &Arrival, into: &mut [u8]) {
+        let messages = &self.messages;
+        match arrival.place {
+            Place::Short(tag) => messages.comm.receive(from.rank, tag, into),
+            Place::Long => {
+                for chunk in into.chunks_mut(self.message_chunk()) {
+                    self.network.receive(from, Tag::Body, chunk);
+                }
+            }
+            Place::Buffered => {
+                return messages.inbox.borrow_mut().pop(arrival.label.comm, from.rank, into);
+            }
+        }
+        messages.count_as_taken(from, arrival);
+    }
+}

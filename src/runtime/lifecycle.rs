@@ -40,7 +40,7 @@ impl Context {
             comm.meet();
             Self::new(comm, world_ranks, usable)
         })?;
-        environment::at_finalize(finalize_all);
+        environment::at_finalize(|| end_all(false));
         environment::on_abort(|reason| end_job(reason, Asking::Nobody));
         context.everyone().agree(&call!("start"), settings).map(|_| context)
     }
@@ -49,15 +49,26 @@ impl Context {
         Team::new(self, self.peers.members().iter().copied())
     }
 
-    /// Waits until all ranks have ended.
-    fn end(&'static self) {
+    /// Waits until all ranks have ended, and frees what they share. Ranks that exit and ranks that
+    /// return meet here, so both must take the same steps.
+    fn end(&'static self, is_exiting: bool) {
         let (call, everyone) = (call!("end of program"), self.everyone());
-        if let Err(error) = everyone.agree(&call, Ok(())) {
-            let reason = format!("has ended without joining a call of other ranks: {error}");
-            end_job(&reason, Asking::Nobody);
-        }
+        // An exit does not unwind the stack, so its shared arrays are never dropped.
+        let keeps_windows = u16::from(is_exiting && self.windows.any_in_use());
+        let any_keeps_windows = match everyone.agree_with_flags(&call, Ok(()), keeps_windows) {
+            Ok(((), flags)) => flags != 0,
+            Err(error) => end_job(
+                &format!("has ended without joining a call of other ranks: {error}"),
+                Asking::Nobody,
+            ),
+        };
         everyone.free_idle_communicators(&call);
         self.drain();
+        if !any_keeps_windows {
+            self.windows.free_all();
+        }
+        self.node.free_queues();
+        self.is_finalized.set(true);
     }
 }
 
@@ -88,7 +99,7 @@ fn watching_the_start<R>(limit: Option<Duration>, start: impl FnOnce() -> R) -> 
     result
 }
 
-fn end_all(mut then: impl FnMut(&'static Context)) {
+fn end_all(is_exiting: bool) {
     if is_inside_exchange() {
         end_job(
             "MPI was finalized, or the process ended, inside exchange_halo_while",
@@ -97,18 +108,7 @@ fn end_all(mut then: impl FnMut(&'static Context)) {
     }
     end_program();
     Context::running().for_each(|context| context.messages.close_all());
-    for context in Context::running() {
-        context.end();
-        then(context);
-        context.is_finalized.set(true);
-    }
-}
-
-fn finalize_all() {
-    end_all(|context| {
-        context.windows.free_all();
-        context.node.free_queues();
-    });
+    Context::running().for_each(|context| context.end(is_exiting));
 }
 
 /// Makes `process::exit` count as a return from `run`'s closure. Some launchers would otherwise take
@@ -132,19 +132,7 @@ pub fn watch_for_exit() {
         } else if let Some(failure) = status.filter(|&status| status != 0) {
             end_job_with_status(&reason, Asking::Nobody, failure);
         }
-        // The stack is not unwound, so shared arrays may be alive, and their windows must stay.
-        let mut can_finalize = true;
-        end_all(|context| {
-            let mut any_in_use = [u8::from(context.windows.any_in_use())];
-            context.everyone().bitwise_or(&call!("exit"), &mut any_in_use);
-            can_finalize &= any_in_use == [0];
-            if can_finalize {
-                context.windows.free_all();
-                context.node.free_queues();
-            }
-        });
-        if can_finalize {
-            environment::finalize();
-        }
+        end_all(true);
+        environment::finalize();
     });
 }

@@ -9,7 +9,7 @@ use super::{
     waiting::end_program,
 };
 use crate::{
-    error::Result,
+    error::{Error, Result},
     sys::{
         mpi::{ForeignComm, environment},
         process::{at_exit, exit_at_once, write_error},
@@ -36,8 +36,10 @@ impl Context {
         let settings = Settings::from_environment();
         let usable = settings.as_ref().copied().unwrap_or_default();
         let context = watching_the_start(usable.time_limit, || {
-            // A program that does not know us makes blocking calls, which this cannot match.
-            comm.meet();
+            // Another program's first call either does not match this, or makes it fail.
+            if !comm.meet() {
+                return Err(Error::MpiState(NOT_ALL_RANKS));
+            }
             Self::new(comm, world_ranks, usable)
         })?;
         environment::at_finalize(|| end_all(false));

@@ -1,6 +1,6 @@
 //! Communicators that belong to someone else.
 
-use super::{Request, check, environment};
+use super::{check, environment};
 use crate::error::{Error, Result};
 use mpi::{ffi, raw::AsRaw, topology::SimpleCommunicator, traits::*};
 use std::marker::PhantomData;
@@ -81,11 +81,21 @@ impl ForeignComm {
             .map_err(|_| refusal("(one that joins several jobs)"))
     }
 
-    /// Returns once all ranks have called it.
-    pub(crate) fn meet(&self) {
-        let mut barrier = Request::raw_barrier(self.0);
-        while !barrier.is_done() {
-            std::thread::yield_now();
+    /// Returns once all ranks have called it, or with `false` if MPI finds one in another call.
+    pub(crate) fn meet(&self) -> bool {
+        // SAFETY: the handle is live and gets its own handler back, and a barrier has no buffer.
+        unsafe {
+            let (mut barrier, mut handler) = (ffi::RSMPI_REQUEST_NULL, ffi::RSMPI_ERRORS_RETURN);
+            check(ffi::MPI_Comm_get_errhandler(self.0, &mut handler));
+            check(ffi::MPI_Comm_set_errhandler(self.0, ffi::RSMPI_ERRORS_RETURN));
+            let (mut code, mut is_done) = (ffi::MPI_Ibarrier(self.0, &mut barrier), 0);
+            while code == 0 && is_done == 0 {
+                std::thread::yield_now();
+                code = ffi::MPI_Test(&mut barrier, &mut is_done, ffi::RSMPI_STATUS_IGNORE);
+            }
+            check(ffi::MPI_Comm_set_errhandler(self.0, handler));
+            check(ffi::MPI_Errhandler_free(&mut handler));
+            code == 0
         }
     }
 }

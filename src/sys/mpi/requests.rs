@@ -72,14 +72,10 @@ impl Request {
     }
 
     pub fn barrier(comm: &Communicator) -> Self {
-        Self::raw_barrier(comm.raw())
-    }
-
-    pub(super) fn raw_barrier(comm: ffi::MPI_Comm) -> Self {
         // SAFETY: a barrier has no buffer, and MPI checks the handle.
         unsafe {
             let mut raw = ffi::RSMPI_REQUEST_NULL;
-            check(ffi::MPI_Ibarrier(comm, &mut raw));
+            check(ffi::MPI_Ibarrier(comm.raw(), &mut raw));
             Self { raw: Some(raw), buffer: None }
         }
     }

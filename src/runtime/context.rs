@@ -1,8 +1,15 @@
 //! What all communicators over one set of processes share.
 
 use super::{
-    Network, Peer, communicators::CommunicatorPool, headers::Header, headers::SentHeaders,
-    messages::Messages, node::Node, peers::Peers, settings::Settings, team::Teams,
+    Network, Peer,
+    communicators::CommunicatorPool,
+    headers::Header,
+    headers::SentHeaders,
+    messages::Messages,
+    node::Node,
+    peers::{Counter, Peers},
+    settings::Settings,
+    team::Teams,
     windows::WindowPool,
 };
 use crate::{
@@ -30,6 +37,7 @@ pub struct Context {
     pub(super) network: Network,
     pub(super) sent_headers: SentHeaders,
     pub(super) sent_notices: RefCell<Requests<'static>>,
+    pub(super) waits: Counter,
     pub(super) messages: Messages,
     pub(super) teams: Teams,
     pub(super) communicators: CommunicatorPool,
@@ -67,6 +75,7 @@ impl Context {
             network: Network::new(private),
             sent_headers: SentHeaders::default(),
             sent_notices: RefCell::default(),
+            waits: Counter::default(),
             teams: Teams::default(),
             communicators: CommunicatorPool::default(),
             windows: WindowPool::default(),

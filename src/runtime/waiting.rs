@@ -29,6 +29,11 @@ const SEND_OVERDUE: Duration = Duration::from_millis(1);
 const FIRST_SLEEP: Duration = Duration::from_millis(50);
 const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 
+/// A rank that is always the late one never waits long, but notices for it must not pile up.
+const WAITS_BETWEEN_READINGS: u64 = 128;
+/// Looking for notices takes MPI longer the more messages it holds, so many are buffered in a row.
+const BUFFERED_IN_A_ROW: usize = 1024;
+
 /// What ends a wait.
 #[derive(Clone, Copy)]
 pub enum Awaited {
@@ -70,6 +75,9 @@ impl Context {
         awaited: Awaited,
         mut poll: impl FnMut() -> Option<R>,
     ) -> R {
+        if self.waits.next().is_multiple_of(WAITS_BETWEEN_READINGS) {
+            self.clear_old_notices();
+        }
         for _ in 0..if self.node.is_crowded { 1 } else { SPINS } {
             if let Some(result) = poll() {
                 return result;
@@ -128,20 +136,13 @@ impl Context {
         if self.network.try_receive(None, Tag::Stop).is_some() {
             join_report(call);
         }
-        let mut had_work = self.buffer_what_fits(0);
-        while let Some((rank, bytes)) = self.network.try_receive(None, Tag::Notice) {
+        let buffered = (0..BUFFERED_IN_A_ROW).take_while(|_| self.buffer_what_fits(0)).count();
+        let mut had_work = buffered > 0;
+        while let Some((peer, verdict)) = self.read_notice() {
             had_work = true;
-            let (peer, notice) =
-                (self.peers.by_rank(rank), Notice::decode(pod_read_unaligned(&bytes)));
             let other = peer.world_rank;
-            let reason = match with_detector(|d| {
-                d.receive(Contact(self, peer), notice, send_notice)
-            }) {
-                None => continue,
-                Some(Verdict::Buffer(message)) => {
-                    self.messages.must_buffer(peer, message);
-                    continue;
-                }
+            let reason = match verdict {
+                None | Some(Verdict::Buffer(_)) => continue,
                 Some(Verdict::PeerHasEnded) => format!(
                     "waits in {call} for rank {other}, which has ended (it is at the end of program)"
                 ),
@@ -153,6 +154,24 @@ impl Context {
             end_job(&reason, Asking::Everyone(Some(peer)));
         }
         had_work
+    }
+
+    /// Gives the detector a notice, if one has come, and notes any message that must be buffered.
+    fn read_notice(&'static self) -> Option<(&'static Peer, Option<Verdict>)> {
+        let (rank, bytes) = self.network.try_receive(None, Tag::Notice)?;
+        let (peer, notice) = (self.peers.by_rank(rank), Notice::decode(pod_read_unaligned(&bytes)));
+        let verdict = with_detector(|d| d.receive(Contact(self, peer), notice, send_notice));
+        if let Some(Verdict::Buffer(message)) = verdict {
+            self.messages.must_buffer(peer, message);
+        }
+        Some((peer, verdict))
+    }
+
+    /// Between two waits no notice can end the job. The detector keeps those that still matter.
+    #[cold]
+    fn clear_old_notices(&'static self) {
+        while self.read_notice().is_some() {}
+        with_detector(|detector| detector.step(false, owes, send_notice));
     }
 
     /// Receives the notices and messages that are still on their way, which MPI requires before it

@@ -1,6 +1,6 @@
 //! Making communicators, and typed messages.
 
-use crate::support::{assert_refused, in_small_chunks};
+use crate::support::{assert_mentions, assert_refused, in_small_chunks, is_open_mpi};
 use procmesh::{
     Comm, Error, ForeignComm, Sum,
     mpi::{self, Threading, traits::*},
@@ -158,20 +158,26 @@ fn the_thread_level_can_be_chosen() {
 }
 
 #[test]
-fn a_message_left_on_a_freed_communicator_is_not_taken_for_a_new_one() {
+fn communicators_that_one_rank_keeps_run_out_with_an_error() {
     on_ranks(2, |world| {
-        for value in [111u32, 222] {
-            let comm = world.split(0, 0)?;
-            if world.rank() == 0 {
-                comm.send(value, 1)?;
-            } else if value == 222 {
-                assert!(matches!(
-                    comm.receive::<u32>(0),
-                    Ok(222) | Err(Error::WrongMessage { .. })
-                ));
+        // MPICH has about 2,000 ids, and Open MPI many more.
+        let (mut kept, mut refusal) = (Vec::new(), None);
+        for turn in 0..2100 {
+            match world.include([0, 1]) {
+                Ok(comm) => kept.extend(comm.filter(|_| turn % 2 == world.rank())),
+                Err(error) => {
+                    refusal = Some((turn, error));
+                    break;
+                }
             }
-            world.barrier()?;
         }
+        assert_eq!(refusal.is_none(), is_open_mpi());
+        if let Some((turn, error)) = refusal {
+            assert!(turn > 1400, "only {turn} communicators could be made: {error}");
+            assert_mentions(error, &["communicator", "drop"]);
+        }
+        kept.clear();
+        assert_eq!(world.split(0, 0)?.all_gather(world.rank())?, [0, 1]);
         Ok(())
     });
 }

@@ -1,6 +1,6 @@
 //! A failing rank or a deadlock ends the whole job, with a reason and nothing left behind.
 
-use crate::support::{Outcome, assert_job_ends, assert_mentions, by_messages};
+use crate::support::{Outcome, assert_job_ends, assert_mentions, both_ways, by_messages, sleep_ms};
 use procmesh::{
     Comm, DistArray, Layout, ProcessMesh, Sum,
     testing::{Job, on_ranks},
@@ -9,7 +9,7 @@ use std::{
     env, fs,
     path::{Path, PathBuf},
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 const FOLDER: &str = "FAILURE_FOLDER";
@@ -205,26 +205,41 @@ fn a_bad_setting_is_named() {
     );
 }
 
+/// The processor time that this process has used.
+fn processor_time() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the output is valid.
+    assert_eq!(unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) }, 0);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
 #[test]
-fn a_send_that_completes_late_is_no_deadlock() {
-    for [waiter, sender, late] in [[0, 1, 2], [1, 2, 0], [2, 0, 1]] {
-        on_ranks(3, |world| {
-            // While `late` computes, the other two look like two thirds of a circle. MPI buffers
-            // a message of this size once its receiver makes any call.
-            if world.rank() == waiter {
-                world.send(world.receive::<u8>(sender)?, late)?;
-            } else if world.rank() == sender {
-                world.send([7u8; 1024], late)?;
-                thread::sleep(Duration::from_millis(500));
-                world.send(9u8, waiter)?;
-            } else {
-                thread::sleep(Duration::from_millis(800));
-                assert_eq!(
-                    (world.receive::<u8>(waiter)?, world.receive(sender)?),
-                    (9, [7u8; 1024])
-                );
+fn a_long_wait_leaves_the_core_to_other_work() {
+    both_ways(5, |world| {
+        let (rank, large) = (world.rank(), vec![3u8; 6 << 20]);
+        let mut array = None;
+        if let Some(pair) = world.include([0, 1])? {
+            let layout = Layout::new(&ProcessMesh::balanced(&pair, ["p"])?, 8, ["p"])?;
+            array.insert(DistArray::from_fn(&layout.with_halo(1), |i| i)?).exchange_halo()?;
+        }
+        world.barrier()?;
+        let (start, used_before) = (Instant::now(), processor_time());
+        // The others wait for rank 0 in an exchange, a receive, a send and a barrier.
+        match (rank, &mut array) {
+            (0, Some(array)) => {
+                sleep_ms(2000);
+                array.exchange_halo()?;
+                world.send(7u8, 2)?;
+                assert!(world.receive_vec::<u8>(3)? == large);
             }
-            Ok(())
-        });
-    }
+            (_, Some(array)) => array.exchange_halo()?,
+            (2, _) => assert_eq!(world.receive::<u8>(0)?, 7),
+            (3, _) => world.send_slice(&large, 0)?,
+            _ => {}
+        }
+        world.barrier()?;
+        let share = (processor_time() - used_before).div_duration_f64(start.elapsed());
+        assert!(share < 0.2, "rank {rank} used {share:.2} of a core");
+        Ok(())
+    });
 }

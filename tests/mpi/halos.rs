@@ -1,6 +1,9 @@
 //! Halos with known answers, and what may happen while one is under way.
 
-use crate::support::{both_ways, by_messages};
+use crate::{
+    counters::process_bytes,
+    support::{both_ways, by_messages, sleep_ms},
+};
 use procmesh::{
     DistArray, Layout, ProcessMesh, Sum,
     mpi::{self, traits::*},
@@ -122,6 +125,66 @@ fn a_repeated_exchange_waits_for_neighbors_only() {
         array.exchange_halo()?;
         if world.rank() == 0 {
             world.send(array.padded()[3], 3)?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_late_neighbor_holds_up_no_other_at_any_size() {
+    both_ways(3, |world| {
+        let (line, rank) = (ProcessMesh::balanced(world, ["p"])?, world.rank());
+        for (columns, is_shared) in [(4096, false), (4097, true), (300_000, false), (300_000, true)]
+        {
+            let layout = Layout::new(&line, [6, columns], [Some("p"), None])?;
+            let layout = layout.with_halo_widths([1, 0]);
+            let layout = if is_shared { layout.shared() } else { layout };
+            let mut array = DistArray::<usize, _>::zeros(&layout)?;
+            // The first exchange of each kind waits for all ranks.
+            array.exchange_halo()?;
+            array.exchange_halo_while(|_| ())?;
+            let cases = [([0, 2], false), ([2, 0], false), ([0, 2], true), ([2, 0], true)];
+            for (turn, ([early, late], overlaps)) in cases.into_iter().enumerate() {
+                let stamp = |rank: usize| 1 + 10 * turn + rank;
+                array.local_mut().fill(stamp(rank));
+                if rank == late {
+                    assert_eq!(world.receive::<usize>(early)?, turn);
+                }
+                match overlaps {
+                    true => array.exchange_halo_while(|_| sleep_ms(rank as u64))?,
+                    false => array.exchange_halo()?,
+                }
+                if rank == early {
+                    world.send(turn, late)?;
+                }
+                let is_from = |row: usize, owner: usize| {
+                    array.padded().row(row).as_slice() == Some(&vec![stamp(owner); columns])
+                };
+                assert!(rank == 0 || is_from(0, rank - 1));
+                assert!(rank == 2 || is_from(3, rank + 1));
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_halo_that_wraps_many_times_takes_memory_in_proportion() {
+    const WIDTH: usize = 500_000;
+    both_ways(2, |world| {
+        let ring = ProcessMesh::balanced(world, ["p"])?.with_periodic(["p"])?;
+        for len in [1, 3] {
+            let before = process_bytes("status", "VmHWM");
+            let layout = Layout::new(&ring, len, ["p"])?.with_halo(WIDTH);
+            let mut array = DistArray::from_fn(&layout, |i| 1 + i as u8)?;
+            array.exchange_halo()?;
+            let growth = process_bytes("status", "VmHWM") - before;
+            assert!(growth < 16 << 20, "an array of 1 MB took {growth} bytes");
+
+            let block = layout.local_ranges()[0].clone();
+            let first = block.start + len * WIDTH - WIDTH;
+            let wrapped = (first..).map(|index| 1 + (index % len) as u8);
+            assert!(block.is_empty() || array.padded().iter().zip(wrapped).all(|(a, b)| *a == b));
         }
         Ok(())
     });

@@ -1,13 +1,14 @@
-//! Many random operations with random delays. `ci/soak.sh` runs this.
+//! Many random operations with random delays, and many random programs. `ci/soak.sh` runs this.
 
 use crate::{
     counters::{COMMUNICATORS, DATATYPES, HEAP_BYTES, WINDOWS, process_bytes},
+    programs::{assert_circle_is_reported, assert_programs_finish},
     random_arrays::{CHECKS, Case, files, random_mesh, random_shape},
     support::{Outcome, by_messages},
 };
 use fastrand::Rng;
 use procmesh::{Comm, Nodes, ProcessMesh, Sum, testing::Job};
-use std::{env, thread, time::Duration};
+use std::{env, ops::Range, thread, time::Duration};
 
 const OPERATIONS_PER_CASE: u64 = 10;
 
@@ -60,10 +61,39 @@ fn resources_stay_flat() {
             (cases / 5..cases).try_for_each(|seed| one_case(world, seed))?;
             let end = held();
             println!("rank {}: communicators, datatypes, windows, heap, resident: {warm:?} warm, {end:?} at the end", world.rank());
-            // A few idle windows wait for each set of ranks to use them again.
-            let slack = [0, 0, 8, 64 << 10, 8 << 20];
+            // Idle communicators are freed once a rank has dropped 16, and a case may drop several
+            // more before its next call. A few idle windows wait for their ranks to use them again.
+            let slack = [24, 0, 8, 64 << 10, 8 << 20];
             assert!((0..5).all(|index| end[index] <= warm[index] + slack[index]));
             Ok(())
         });
+    }
+}
+
+/// Each seed's ranks and transport, so that a failing seed can be run again by itself.
+fn job_for(seed: u64) -> (Job, usize) {
+    let most_ranks = setting("SOAK_RANKS", 6).max(2);
+    let ranks = (2 + seed / 2 % (most_ranks - 1)) as usize;
+    (if seed.is_multiple_of(2) { Job::new(ranks) } else { by_messages(ranks) }, ranks)
+}
+
+/// `SOAK_PROGRAMS` is their number, and `SOAK_SEED` the first seed.
+fn seeds() -> Range<u64> {
+    let first = setting("SOAK_SEED", 0);
+    first..first + setting("SOAK_PROGRAMS", 200)
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn many_legal_programs_finish() {
+    seeds().for_each(|seed| assert_programs_finish(job_for(seed).0, seed..seed + 1));
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn many_planted_circles_are_reported() {
+    for seed in seeds() {
+        let (job, ranks) = job_for(seed);
+        assert_circle_is_reported(job, ranks, seed);
     }
 }

@@ -67,3 +67,12 @@ pub fn numpy(world: &Comm, script: &str) -> Outcome {
     }
     Ok(world.barrier()?)
 }
+
+pub fn sleep_ms(milliseconds: u64) {
+    std::thread::sleep(Duration::from_millis(milliseconds));
+}
+
+/// May be asked before MPI is started.
+pub fn is_open_mpi() -> bool {
+    procmesh::mpi::environment::library_version().is_ok_and(|name| name.contains("Open MPI"))
+}

@@ -14,6 +14,9 @@ use std::cell::{Cell, RefCell};
 
 /// What a waiting rank buffers without proof that it must.
 const FREE_BYTES: usize = 4 << 20;
+/// MPI takes messages this short from their senders at once, so leaving them with it saves no
+/// memory. It would slow down every probe, since some MPIs search all messages that they hold.
+const EAGER_BYTES: usize = 1024;
 
 /// What the deadlock detector has shown.
 #[derive(Default)]
@@ -67,7 +70,9 @@ impl Context {
         let limit = FREE_BYTES.max(messages.needs.allowance.get()) + extra;
         let fits = |arrival: &Arrival| {
             let inbox = messages.inbox.borrow();
-            inbox.cost() + arrival.bytes <= limit || inbox.is_closed(arrival.label.comm)
+            arrival.bytes <= EAGER_BYTES
+                || inbox.cost() + arrival.bytes <= limit
+                || inbox.is_closed(arrival.label.comm)
         };
         // A probe no longer finds a long message once we have read its announcement.
         let any_sender = messages.comm.probe(None, None).map(|envelope| envelope.rank);

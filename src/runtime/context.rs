@@ -19,6 +19,7 @@ use crate::{
 use std::{
     cell::{Cell, Ref, RefCell},
     mem::ManuallyDrop,
+    time::Instant,
 };
 
 thread_local! {
@@ -37,6 +38,7 @@ pub struct Context {
     pub(super) network: Network,
     pub(super) sent_headers: SentHeaders,
     pub(super) sent_notices: RefCell<Requests<'static>>,
+    pub(super) notices_cleared: Cell<Instant>,
     pub(super) waits: Counter,
     pub(super) messages: Messages,
     pub(super) teams: Teams,
@@ -75,6 +77,7 @@ impl Context {
             network: Network::new(private),
             sent_headers: SentHeaders::default(),
             sent_notices: RefCell::default(),
+            notices_cleared: Cell::new(Instant::now()),
             waits: Counter::default(),
             teams: Teams::default(),
             communicators: CommunicatorPool::default(),

@@ -29,8 +29,10 @@ const SEND_OVERDUE: Duration = Duration::from_millis(1);
 const FIRST_SLEEP: Duration = Duration::from_millis(50);
 const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 
-/// A rank that is always the late one never waits long, but notices for it must not pile up.
-const WAITS_BETWEEN_READINGS: u64 = 128;
+/// A rank that is always the late one never waits long, but notices for it must not pile up. So it
+/// reads them this often, and looks at the clock once in this many waits.
+const CLEARING_INTERVAL: Duration = Duration::from_millis(20);
+const WAITS_PER_LOOK: u64 = 32;
 /// Looking for notices takes MPI longer the more messages it holds, so many are buffered in a row.
 const BUFFERED_IN_A_ROW: usize = 1024;
 
@@ -75,7 +77,7 @@ impl Context {
         awaited: Awaited,
         mut poll: impl FnMut() -> Option<R>,
     ) -> R {
-        if self.waits.next().is_multiple_of(WAITS_BETWEEN_READINGS) {
+        if self.waits.next().is_multiple_of(WAITS_PER_LOOK) {
             self.clear_old_notices();
         }
         for _ in 0..if self.node.is_crowded { 1 } else { SPINS } {
@@ -170,8 +172,12 @@ impl Context {
     /// Between two waits no notice can end the job. The detector keeps those that still matter.
     #[cold]
     fn clear_old_notices(&'static self) {
+        if self.notices_cleared.get().elapsed() < CLEARING_INTERVAL {
+            return;
+        }
         while self.read_notice().is_some() {}
         with_detector(|detector| detector.step(false, owes, send_notice));
+        self.notices_cleared.set(Instant::now());
     }
 
     /// Receives the notices and messages that are still on their way, which MPI requires before it

@@ -5,7 +5,7 @@ use crate::{
     support::{Outcome, assert_refused, both_ways, sleep_ms},
 };
 use bytemuck::Pod;
-use procmesh::{Comm, Sum, mpi::traits::*, testing::on_ranks};
+use procmesh::{Comm, DistArray, Layout, ProcessMesh, Sum, mpi::traits::*, testing::on_ranks};
 
 /// The number of `u64` in one MiB.
 const MIB: usize = 1 << 17;
@@ -247,6 +247,28 @@ fn two_communicators_may_be_read_in_the_other_order() {
                 expect(world, 0, 1, len)?;
                 expect(world, 0, 3, 1)?;
             }
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_blocked_sender_is_released_from_inside_an_exchange() {
+    both_ways(3, |world| {
+        let line = ProcessMesh::balanced(world, ["p"])?;
+        let layout = Layout::new(&line, [6, 100_000], [Some("p"), None])?.with_halo_widths([1, 0]);
+        let (rank, len) = (world.rank(), 9 * MIB);
+        let mut array = DistArray::from_fn(&layout, |(row, _)| row)?;
+        // The second turn waits for neighbours only.
+        for turn in 0..2 {
+            let send = || world.send_slice(&numbered(rank + turn, len), (rank + 1) % 3);
+            match rank {
+                1 => array.exchange_halo_while(|_| ()).and_then(|()| send())?,
+                _ => array.exchange_halo_while(|_| send())??,
+            }
+            let from = (rank + 2) % 3;
+            expect(world, from, from + turn, len)?;
+            assert!(rank == 0 || array.padded()[[0, 99_999]] == 2 * rank - 1);
         }
         Ok(())
     });

@@ -74,7 +74,9 @@ fn resources_stay_flat() {
 fn job_for(seed: u64) -> (Job, usize) {
     let most_ranks = setting("SOAK_RANKS", 6).max(2);
     let ranks = (2 + seed / 2 % (most_ranks - 1)) as usize;
-    (if seed.is_multiple_of(2) { Job::new(ranks) } else { by_messages(ranks) }, ranks)
+    let job = if seed.is_multiple_of(2) { Job::new(ranks) } else { by_messages(ranks) };
+    // Some programs get by with small chunks, and so with many of them.
+    (if seed % 7 == 3 { job.env("PROCMESH_CHUNK_LIMIT", "20000") } else { job }, ranks)
 }
 
 /// `SOAK_PROGRAMS` is their number, and `SOAK_SEED` the first seed.

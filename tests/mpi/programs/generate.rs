@@ -67,6 +67,10 @@ pub enum Collective {
     AllToAll,
     Gather,
     Redistribute,
+    /// Every rank calls `send_receive`, round a ring.
+    Shift,
+    /// A gather in which one rank names another root, which must fail and leave no trace.
+    Refused,
 }
 
 /// How a rank of a circle waits for the next.
@@ -202,8 +206,11 @@ impl Generator {
 
     fn collective(&mut self, comm: CommNumber) {
         use Collective::*;
-        let kinds = [Barrier, AllReduce, Broadcast, AllToAll, Gather, Redistribute];
+        let kinds = [Barrier, AllReduce, Broadcast, AllToAll, Gather, Redistribute, Shift, Refused];
         let kind = kinds[self.rng.usize(..kinds.len())];
+        if matches!(kind, Shift) {
+            self.receive_all(|message| message.comm == comm);
+        }
         let len = self.random_len() / 8;
         self.steps.push(Step::Collective { comm, kind, len });
     }

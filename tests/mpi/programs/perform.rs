@@ -3,7 +3,7 @@
 use super::generate::{Collective, CommNumber, Step, Wait};
 use crate::support::{Outcome, sleep_ms};
 use anyhow::{Context, ensure};
-use procmesh::{Comm, DistArray, Layout, ProcessMesh, Sum, ndarray::Ix2};
+use procmesh::{Comm, DistArray, Error, Layout, ProcessMesh, Sum, ndarray::Ix2};
 use std::collections::BTreeMap;
 
 /// What a rank holds between steps.
@@ -116,6 +116,16 @@ fn collective(comm: &Comm, kind: Collective, stamp: usize, len: usize) -> procme
             Some(whole) => whole.indexed_iter().all(|(at, &value)| value == cell(at)),
             None => me != root,
         },
+        Collective::Shift => {
+            let (to, from) = ((me + root) % size, (me + size - root) % size);
+            let mut received = vec![0; 8 * len];
+            comm.send_receive_into(&values(stamp, me, 8 * len), to, &mut received, from)?;
+            received == values(stamp, from, 8 * len)
+        }
+        Collective::Refused => {
+            let gathered = array()?.gather(if me == size - 1 { (root + 1) % size } else { root });
+            matches!(gathered, Err(Error::Mismatch { .. })) == (size > 1)
+        }
         Collective::Redistribute => {
             let array = array()?;
             let (line, shape) = (array.layout().mesh(), array.layout().global_dim());

@@ -16,6 +16,11 @@ fn setting(name: &str, default: u64) -> u64 {
     env::var(name).map_or(default, |text| text.parse().expect("a number"))
 }
 
+/// The counter sees every communicator that is freed, but not those that `MPI_Comm_split` makes.
+fn count_splits(count: isize) {
+    COMMUNICATORS.set(COMMUNICATORS.get() + count);
+}
+
 fn one_case(world: &Comm, seed: u64) -> Outcome {
     let (mut rng, mut own) =
         (Rng::with_seed(seed), Rng::with_seed(seed << 8 | world.rank() as u64));
@@ -30,10 +35,15 @@ fn one_case(world: &Comm, seed: u64) -> Outcome {
         match rng.usize(..100) {
             0 => files(&case, &line, &mut rng, &mut own)?,
             1 => {
-                assert_eq!(Nodes::by_name(world, (rank % 2).to_string())?.all_reduce(1, Sum)?, size)
+                let nodes = Nodes::by_name(world, (rank % 2).to_string())?;
+                // These names' hashes have 32 bits, and one split takes only 31.
+                count_splits(2);
+                assert_eq!(nodes.all_reduce(1, Sum)?, size)
             }
             2..6 => {
-                assert_eq!(world.split(rank % 2, 0)?.all_reduce(1, Sum)?, (size + 1 - rank % 2) / 2)
+                let half = world.split(rank % 2, 0)?;
+                count_splits(1);
+                assert_eq!(half.all_reduce(1, Sum)?, (size + 1 - rank % 2) / 2)
             }
             6..10 => assert_eq!(
                 world.send_receive(rank, (rank + 1) % size, (rank + size - 1) % size)?,
@@ -64,6 +74,7 @@ fn resources_stay_flat() {
             // Idle communicators are freed once a rank has dropped 16, and a case may drop several
             // more before its next call. A few idle windows wait for their ranks to use them again.
             let slack = [24, 0, 8, 64 << 10, 8 << 20];
+            assert!(end[0] >= 0, "some communicators were made without being counted");
             assert!((0..5).all(|index| end[index] <= warm[index] + slack[index]));
             Ok(())
         });

@@ -13,10 +13,13 @@ use std::{cell::RefCell, collections::BTreeMap, ops::Deref, rc::Rc};
 /// Freeing takes rounds of its own, so it waits until a rank has dropped this many.
 const MANY_DROPS: u64 = 16;
 
+/// A team and its communicators, oldest first. All members have the same list.
+type TeamCommunicators = (Team, Vec<Rc<Communicator>>);
+
 #[derive(Default)]
 pub(super) struct CommunicatorPool {
-    /// By the team's id, oldest first. All members of a team have the same list.
-    by_team: RefCell<BTreeMap<u64, (Team, Vec<Rc<Communicator>>)>>,
+    /// By the team's id.
+    by_team: RefCell<BTreeMap<u64, TeamCommunicators>>,
     drops: Counter,
 }
 

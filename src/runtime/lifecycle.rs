@@ -84,7 +84,8 @@ fn watching_the_start<R>(limit: Option<Duration>, start: impl FnOnce() -> R) -> 
         let patience = limit.unwrap_or(SLOW_START).saturating_add(delay);
         if is_done.recv_timeout(patience) != Err(mpsc::RecvTimeoutError::Timeout) {
             return;
-        } else if let Some(limit) = limit {
+        }
+        if let Some(limit) = limit {
             write_error(&format!(
                 "procmesh: rank {rank}: waited longer than PROCMESH_TIMEOUT, {limit:?}, to start: \
                  {NOT_ALL_RANKS}\n"

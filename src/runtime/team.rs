@@ -43,7 +43,10 @@ pub(super) struct History {
 
 /// Every team that this rank has been in, by id.
 #[derive(Default)]
-pub(super) struct Teams(RefCell<HashMap<u64, (Rc<History>, Weak<Inner>)>>);
+pub(super) struct Teams(RefCell<HashMap<u64, KnownTeam>>);
+
+/// What a team has done, and the team itself while anything holds it.
+type KnownTeam = (Rc<History>, Weak<Inner>);
 
 impl Team {
     /// Local. This rank is among `world_ranks`.

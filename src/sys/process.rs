@@ -15,11 +15,13 @@ pub fn exit_at_once(status: c_int) -> ! {
     unsafe { libc::_exit(status) }
 }
 
+type ExitHook = fn(Option<c_int>);
+
 /// Has `exit` call `hook`, with the status where the C library tells it. Only the first hook
 /// given counts.
-pub fn at_exit(hook: fn(Option<c_int>)) {
+pub fn at_exit(hook: ExitHook) {
     /// With the process that asked, since a forked child inherits the handler.
-    static HOOK: OnceLock<(fn(Option<c_int>), u32)> = OnceLock::new();
+    static HOOK: OnceLock<(ExitHook, u32)> = OnceLock::new();
 
     fn call_hook(status: Option<c_int>) {
         if let Some((hook, _)) = HOOK.get().filter(|(_, asker)| *asker == std::process::id()) {

@@ -152,7 +152,7 @@ fn a_rank_killed_during_a_write_leaves_the_checkpoint_whole() {
 #[test]
 fn a_circle_of_waits_is_found() {
     for job in [Job::new(3), by_messages(3)] {
-        assert_job_ends(job, &["deadlock", "rank 0", "rank 1", "rank 2", "barrier"], |world| {
+        assert_job_ends(job, &["deadlock", "waits for rank", "waiting in barrier"], |world| {
             let pairs = [world.include([0, 1])?, world.include([1, 2])?, world.include([2, 0])?];
             Ok(pairs[world.rank()].as_ref().unwrap().barrier()?)
         });

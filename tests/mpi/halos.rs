@@ -170,19 +170,18 @@ fn a_late_neighbor_holds_up_no_other_at_any_size() {
 
 #[test]
 fn a_halo_that_wraps_many_times_takes_memory_in_proportion() {
-    const WIDTH: usize = 500_000;
     both_ways(2, |world| {
         let ring = ProcessMesh::balanced(world, ["p"])?.with_periodic(["p"])?;
-        for len in [1, 3] {
+        for (len, width) in [(1, 500_000), (7, 200_001)] {
             let before = process_bytes("status", "VmHWM");
-            let layout = Layout::new(&ring, len, ["p"])?.with_halo(WIDTH);
+            let layout = Layout::new(&ring, len, ["p"])?.with_halo(width);
             let mut array = DistArray::from_fn(&layout, |i| 1 + i as u8)?;
             array.exchange_halo()?;
             let growth = process_bytes("status", "VmHWM") - before;
-            assert!(growth < 16 << 20, "an array of 1 MB took {growth} bytes");
+            assert!(growth < 16 << 20, "at most 1 MB of cells took {growth} bytes");
 
             let block = layout.local_ranges()[0].clone();
-            let first = block.start + len * WIDTH - WIDTH;
+            let first = block.start + len * width - width;
             let wrapped = (first..).map(|index| 1 + (index % len) as u8);
             assert!(block.is_empty() || array.padded().iter().zip(wrapped).all(|(a, b)| *a == b));
         }

@@ -79,8 +79,9 @@ impl Nodes {
         let comm = parent.label();
         let call = call!("Nodes::new", comm);
         parent.team().agree_to_create(&call, Ok(()), 0, 3)?;
-        // Names are compared only within a hash, so no rank ever holds every rank's name.
-        let same_hash = parent.split(crc32fast::hash(name) as usize, parent.rank())?;
+        // Names are compared only within a hash, so no rank ever holds every rank's name. One
+        // `MPI_Comm_split` takes 31 bits of it.
+        let same_hash = parent.split(crc32fast::hash(name) as usize >> 1, parent.rank())?;
         let names = same_hash.all_gather_uneven(name)?;
         let first = names.iter().position(|other| other == name).unwrap_or(same_hash.rank());
         let leader =

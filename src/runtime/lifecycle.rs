@@ -42,7 +42,7 @@ impl Context {
             }
             Self::new(comm, world_ranks, usable)
         })?;
-        environment::at_finalize(|| end_all(false));
+        environment::at_finalize(end_all);
         environment::on_abort(|reason| end_job(reason, Asking::Nobody));
         context.everyone().agree(&call!("start"), settings).map(|_| context)
     }
@@ -51,24 +51,16 @@ impl Context {
         Team::new(self, self.peers.members().iter().copied())
     }
 
-    /// Waits until all ranks have ended, and frees what they share. Ranks that exit and ranks that
-    /// return meet here, so both must take the same steps.
-    fn end(&'static self, is_exiting: bool) {
+    /// Waits until all ranks have ended, and frees what they share.
+    fn end(&'static self) {
         let (call, everyone) = (call!("end of program"), self.everyone());
-        // An exit does not unwind the stack, so its shared arrays are never dropped.
-        let keeps_windows = u16::from(is_exiting && self.windows.any_in_use());
-        let any_keeps_windows = match everyone.agree_with_flags(&call, Ok(()), keeps_windows) {
-            Ok(((), flags)) => flags != 0,
-            Err(error) => end_job(
-                &format!("has ended without joining a call of other ranks: {error}"),
-                Asking::Nobody,
-            ),
-        };
+        if let Err(error) = everyone.agree(&call, Ok(())) {
+            let reason = format!("has ended without joining a call of other ranks: {error}");
+            end_job(&reason, Asking::Nobody);
+        }
         everyone.free_idle_communicators(&call);
         self.drain();
-        if !any_keeps_windows {
-            self.windows.free_all();
-        }
+        self.windows.free_all();
         self.node.free_queues();
         self.is_finalized.set(true);
     }
@@ -102,7 +94,7 @@ fn watching_the_start<R>(limit: Option<Duration>, start: impl FnOnce() -> R) -> 
     result
 }
 
-fn end_all(is_exiting: bool) {
+fn end_all() {
     if is_inside_exchange() {
         end_job(
             "MPI was finalized, or the process ended, inside exchange_halo_while",
@@ -111,7 +103,7 @@ fn end_all(is_exiting: bool) {
     }
     end_program();
     Context::running().for_each(|context| context.messages.close_all());
-    Context::running().for_each(|context| context.end(is_exiting));
+    Context::running().for_each(Context::end);
 }
 
 /// Makes `process::exit` count as a return from `run`'s closure. Some launchers would otherwise take
@@ -135,7 +127,7 @@ pub fn watch_for_exit() {
         } else if let Some(failure) = status.filter(|&status| status != 0) {
             end_job_with_status(&reason, Asking::Nobody, failure);
         }
-        end_all(true);
+        end_all();
         environment::finalize();
     });
 }

@@ -15,10 +15,6 @@ const MOST_WINDOWS: usize = u128::BITS as usize;
 pub(super) struct WindowPool(RefCell<Vec<(u64, Rc<Window>)>>);
 
 impl WindowPool {
-    pub fn any_in_use(&self) -> bool {
-        self.0.borrow().iter().any(|(_, window)| Rc::strong_count(window) > 1)
-    }
-
     /// Collective.
     pub fn free_all(&self) {
         self.0.take().into_iter().for_each(|(_, window)| free(window));
@@ -28,7 +24,7 @@ impl WindowPool {
 fn free(window: Rc<Window>) {
     let Some(window) = Rc::into_inner(window) else {
         environment::abort(
-            "MPI is being finalized while a shared array or table is alive; drop it first",
+            "MPI is being finalized while a shared array or table is alive; drop it first, also before process::exit",
         );
     };
     window.free();

@@ -1,6 +1,8 @@
 //! Making communicators, and typed messages.
 
-use crate::support::{assert_mentions, assert_refused, in_small_chunks, is_open_mpi};
+use crate::support::{
+    assert_mentions, assert_refused, communicator_limit, in_small_chunks, is_open_mpi,
+};
 use procmesh::{
     Comm, Error, ForeignComm, Sum,
     mpi::{self, Threading, traits::*},
@@ -173,7 +175,10 @@ fn communicators_that_one_rank_keeps_run_out_with_an_error() {
         }
         assert_eq!(refusal.is_none(), is_open_mpi());
         if let Some((turn, error)) = refusal {
-            assert!(turn > 1400, "only {turn} communicators could be made: {error}");
+            assert!(
+                turn + 10 > communicator_limit(),
+                "only {turn} communicators could be made: {error}"
+            );
             assert_mentions(error, &["communicator", "drop"]);
         }
         kept.clear();

@@ -39,6 +39,7 @@ macro_rules! counted {
 
 counted! {
     COMMUNICATORS 1 MPI_Comm_create_group => strict::comm_create_group [a: MPI_Comm, b: MPI_Group, c: c_int, d: *mut MPI_Comm];
+    COMMUNICATORS 1 MPI_Comm_split => strict::comm_split [a: MPI_Comm, b: c_int, c: c_int, d: *mut MPI_Comm];
     COMMUNICATORS -1 MPI_Comm_free => strict::comm_free [a: *mut MPI_Comm];
     DATATYPES 1 MPI_Type_commit => ffi::PMPI_Type_commit [a: *mut MPI_Datatype];
     DATATYPES -1 MPI_Type_free => ffi::PMPI_Type_free [a: *mut MPI_Datatype];

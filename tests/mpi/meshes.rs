@@ -1,6 +1,6 @@
 //! Meshes and their communicators.
 
-use crate::{counters, support::assert_refused};
+use crate::{counters, support::assert_refused, support::communicator_limit};
 use procmesh::{
     DistArray, Error, Layout, ProcessMesh, Shift, Sum, mpi::traits::Communicator, ndarray::array,
     testing::on_ranks,
@@ -192,7 +192,10 @@ fn running_out_of_communicators_is_an_error() {
                 Err(error) => break error,
             }
         };
-        assert!(matches!(error, Error::TooLarge { .. }) && kept.len() > 1400, "{error}");
+        assert!(
+            matches!(error, Error::TooLarge { .. }) && kept.len() + 10 > communicator_limit(),
+            "{error}"
+        );
         kept.clear();
         assert_eq!(world.split(0, 0)?.size(), 1);
         Ok(())

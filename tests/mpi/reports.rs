@@ -85,16 +85,19 @@ fn exiting_with_status_zero_is_a_success() {
         return;
     }
     let test = thread::current().name().unwrap().to_owned();
-    for (job, case) in [
-        (Job::new(3), "all"),
-        (Job::new(3), "all, shared"),
-        (Job::new(3), "one, shared"),
-        (by_messages(3), "one"),
-    ] {
+    for (job, case) in [(Job::new(3), "all"), (Job::new(3), "one, shared"), (by_messages(3), "one")]
+    {
         let job = job.env(CASE, case).deadline(Duration::from_secs(30));
         let testing::Outcome { success, output, .. } =
             job.launch(env::current_exe().unwrap(), [&test, "--exact", "--nocapture"]);
-        assert!(success && !output.contains("procmesh:"), "{case}:\n{output}");
+        // Another thread could still be reading the array, so its window cannot be taken away.
+        let is_refused = case.contains("shared");
+        assert_eq!(
+            (success, output.contains("procmesh:")),
+            (!is_refused, is_refused),
+            "{case}:\n{output}"
+        );
+        assert_eq!(output.contains("before process::exit"), is_refused, "{case}:\n{output}");
         assert_eq!(output.matches("the sum is 4005").count(), 3, "{case}:\n{output}");
     }
 }

@@ -16,11 +16,6 @@ fn setting(name: &str, default: u64) -> u64 {
     env::var(name).map_or(default, |text| text.parse().expect("a number"))
 }
 
-/// The counter sees every communicator that is freed, but not those that `MPI_Comm_split` makes.
-fn count_splits(count: isize) {
-    COMMUNICATORS.set(COMMUNICATORS.get() + count);
-}
-
 fn one_case(world: &Comm, seed: u64) -> Outcome {
     let (mut rng, mut own) =
         (Rng::with_seed(seed), Rng::with_seed(seed << 8 | world.rank() as u64));
@@ -36,13 +31,10 @@ fn one_case(world: &Comm, seed: u64) -> Outcome {
             0 => files(&case, &line, &mut rng, &mut own)?,
             1 => {
                 let nodes = Nodes::by_name(world, (rank % 2).to_string())?;
-                // These names' hashes have 32 bits, and one split takes only 31.
-                count_splits(2);
                 assert_eq!(nodes.all_reduce(1, Sum)?, size)
             }
             2..6 => {
                 let half = world.split(rank % 2, 0)?;
-                count_splits(1);
                 assert_eq!(half.all_reduce(1, Sum)?, (size + 1 - rank % 2) / 2)
             }
             6..10 => assert_eq!(

@@ -68,13 +68,20 @@ synchronizing! {
     MPI_Alltoallw => PMPI_Alltoallw[a: In, b: Counts, c: Counts, d: *const MPI_Datatype, e: Out, f: Counts, g: Counts, h: *const MPI_Datatype][];
     MPI_Comm_dup => PMPI_Comm_dup[][a: *mut MPI_Comm];
     MPI_Comm_create => PMPI_Comm_create[][a: MPI_Group, b: *mut MPI_Comm];
-    MPI_Comm_split => PMPI_Comm_split[][a: c_int, b: c_int, c: *mut MPI_Comm];
     MPI_Comm_split_type => PMPI_Comm_split_type[][a: c_int, b: c_int, c: MPI_Info, d: *mut MPI_Comm];
     MPI_Cart_create => PMPI_Cart_create[][a: c_int, b: Counts, c: Counts, d: c_int, e: *mut MPI_Comm];
 }
 
-// `counters` defines the next three calls, and passes them on to here. Each has the safety
+// `counters` defines the next four calls, and passes them on to here. Each has the safety
 // conditions of the MPI call of its name.
+
+pub unsafe fn comm_split(parent: MPI_Comm, color: c_int, key: c_int, made: *mut MPI_Comm) -> c_int {
+    // SAFETY: the caller's arguments. All ranks of the parent are in this call.
+    unsafe {
+        synchronize(parent);
+        ffi::PMPI_Comm_split(parent, color, key, made)
+    }
+}
 
 pub unsafe fn comm_create_group(
     parent: MPI_Comm,

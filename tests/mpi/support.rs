@@ -76,3 +76,12 @@ pub fn sleep_ms(milliseconds: u64) {
 pub fn is_open_mpi() -> bool {
     procmesh::mpi::environment::library_version().is_ok_and(|name| name.contains("Open MPI"))
 }
+
+/// As `docs/guarantees.md` states it.
+pub fn communicator_limit() -> usize {
+    match procmesh::mpi::environment::library_version().unwrap() {
+        version if version.contains("Open MPI") => 60_000,
+        version if version.contains("Intel") => 400,
+        _ => 1_500,
+    }
+}

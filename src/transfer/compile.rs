@@ -126,7 +126,7 @@ impl Compiler<'_> {
                     [0, 1].map(|e| (strides[e].clone(), ends[e].window.is_some()))
                 })
                 .collect(),
-            local: self.chunks(local, [Place::Ours; 2], self.cuts_on_node(local)),
+            local: self.chunks(local, [Place::Ours; 2], self.local_cuts(local)),
             sends: self.off_node(sends, SOURCE, with_datatypes),
             receives: self.off_node(receives, DESTINATION, with_datatypes),
             pushes: Vec::new(),
@@ -294,6 +294,14 @@ impl Compiler<'_> {
         let bytes = (self.bytes(pieces) / CHUNKS).clamp(32 << 10, Queues::LARGEST_CHUNK);
         let chunk_bytes = bytes.min(self.context.chunk_limit());
         Cuts { chunk_bytes, alone_bytes: chunk_bytes }
+    }
+
+    /// A transpose wants many rows at once, so that it writes whole cache lines.
+    fn local_cuts(&self, pieces: &[(usize, &Piece)]) -> Cuts {
+        let transposes = |[from, to]: &[Rc<Strides>; 2]| from.densest_axis() != to.densest_axis();
+        let cuts = self.cuts_on_node(pieces);
+        let factor = if self.strides.iter().any(transposes) { 8 } else { 1 };
+        Cuts { chunk_bytes: factor * cuts.chunk_bytes, ..cuts }
     }
 
     fn route(&mut self, traffic: &Traffic, our_end: usize, cuts: Cuts) -> Route {

@@ -241,7 +241,7 @@ impl Loops {
         let rows =
             across.map(|index| outer.remove(index)).or_else(|| outer.pop()).unwrap_or(Axis::SINGLE);
         let plane = Plane { rows, columns, run, is_transpose: across.is_some() };
-        Self { in_order, outer, plane, kernel: kernel::choose(run, bypass_cache), bytes }
+        Self { in_order, outer, plane, kernel: kernel::choose(&plane, bypass_cache), bytes }
     }
 }
 
@@ -249,7 +249,39 @@ impl Loops {
 mod tests {
     use super::{End, Patterns};
     use crate::sys::memory::{Cells, RawView};
-    use ndarray::{Array3, s};
+    use ndarray::{Array3, ArrayRef3, ArrayViewMut3, s};
+
+    /// Rows of the destination start anywhere in a line, and are shorter or longer than a tile.
+    #[test]
+    fn streamed_transposes_match_ndarray() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        for run in [4, 8, 16].repeat(40) {
+            let (rows, columns, skipped) = (rng.usize(2..20), rng.usize(2..200), rng.usize(..64));
+            let source = Array3::from_shape_simple_fn((columns, rows, run), || rng.u8(..));
+            let from = source.view().permuted_axes([1, 0, 2]);
+            let mut memory = vec![0; skipped + from.len()];
+            let mut to = ArrayViewMut3::from_shape(from.dim(), &mut memory[skipped..]).unwrap();
+            copy_box(&from, &mut to, [0; 3], rng.usize(run..=2 * from.len()), true);
+            assert_eq!(to, from);
+        }
+    }
+
+    fn copy_box(
+        from: &ArrayRef3<u8>,
+        to: &mut ArrayRef3<u8>,
+        corner: [isize; 3],
+        most_bytes: usize,
+        bypass_cache: bool,
+    ) {
+        let views = [RawView::reading(from), RawView::writing(to)];
+        let arrays = views.map(|view| view.strides());
+        let cells = [(&arrays[0], [0; 3]), (&arrays[1], corner)]
+            .map(|(array, corner)| Cells::new(array, &corner, from.shape(), &[], |_| 0));
+        let copy =
+            Patterns::default().copy(cells.each_ref().map(End::Array), most_bytes, bypass_cache);
+        let [from, to] = [0, 1].map(|end| views[end].bind(&arrays[end]).unwrap());
+        (0..copy.slabs()).for_each(|slab| copy.run(slab, from, to));
+    }
 
     /// Every kernel, with and without streaming, at odd addresses, between all kinds of strides.
     #[test]
@@ -273,22 +305,8 @@ mod tests {
                 let mut expected = found.clone();
                 expected.slice_mut(s![.., 1.., ..run]).assign(&from);
 
-                let (reading, writing) = (RawView::reading(&from), RawView::writing(&mut found));
-                let arrays = [reading.strides(), writing.strides()];
-                let cells = [(&arrays[0], [0, 0, 0]), (&arrays[1], [0, 1, 0])]
-                    .map(|(array, corner)| Cells::new(array, &corner, from.shape(), &[], |_| 0));
-                let copy = Patterns::default().copy(
-                    cells.each_ref().map(End::Array),
-                    rng.usize(run / 2..=2 * from.len()),
-                    rng.bool(),
-                );
-                for slab in 0..copy.slabs() {
-                    copy.run(
-                        slab,
-                        reading.bind(&arrays[0]).unwrap(),
-                        writing.bind(&arrays[1]).unwrap(),
-                    );
-                }
+                let most_bytes = rng.usize(run / 2..=2 * from.len());
+                copy_box(&from, &mut found, [0, 1, 0], most_bytes, rng.bool());
                 assert_eq!(found, expected, "runs of {run}");
             }
         }

@@ -21,6 +21,12 @@ impl Strides {
         Rc::new(Self { strides: row_major_strides(&shape), shape, element })
     }
 
+    /// The axis along which cells lie closest together.
+    pub fn densest_axis(&self) -> Option<usize> {
+        let long_axes = (0..self.shape.len()).filter(|&axis| self.shape[axis] > 1);
+        long_axes.min_by_key(|&axis| self.strides[axis].unsigned_abs())
+    }
+
     pub(in crate::sys) fn row_major_bytes(&self) -> Option<usize> {
         let mut axes = self.shape.iter().zip(&self.strides).rev();
         axes.try_fold(1usize, |cells, (&len, &stride)| {

@@ -132,6 +132,12 @@ impl Comm {
         self.0.mpi.team.context()
     }
 
+    /// The most bytes to hand to MPI in one call.
+    #[inline]
+    pub(crate) fn chunk_limit(&self) -> usize {
+        self.context().chunk_limit()
+    }
+
     #[inline]
     pub(crate) fn label(&self) -> Label {
         Label { number: self.id().1, size: self.size() }

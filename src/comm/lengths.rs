@@ -159,7 +159,7 @@ impl<'a, T: Pod, P: AsRef<[T]>> Lengths<'a, T, P> {
         }
         let sent = self.sent.iter().map(|part| part.as_ref().len()).fold(0, usize::saturating_add);
         let received = received.iter().copied().fold(0, usize::saturating_add);
-        let fits = sent.max(received).saturating_mul(size_of::<T>()) <= self.comm.unchecked().chunk;
+        let fits = sent.max(received).saturating_mul(size_of::<T>()) <= self.comm.chunk_limit();
         let buffers = self.comm.own_part(self.call, fits.then(allocate).transpose())?;
         let some_do_not_fit = self.comm.agree_on_flag(self.call, !fits)?;
         Ok(buffers.filter(|_| !some_do_not_fit))
@@ -200,7 +200,7 @@ impl Comm {
     /// Whether ranks that allocate or move this much must agree a second time.
     #[inline]
     pub(super) fn is_large(&self, bytes: usize) -> bool {
-        bytes > ALWAYS_AVAILABLE.min(self.unchecked().chunk)
+        bytes > ALWAYS_AVAILABLE.min(self.chunk_limit())
     }
 }
 

@@ -122,13 +122,13 @@ impl Comm {
         let (context, sender) = (self.context(), self.peer(from));
         let message = context.next_message(&call!("receive", from, element), self.id(), sender)?;
 
-        let found = message.bytes / message.label.element_size;
-        if !message.label.is_of(element) || length.is_some_and(|length| length != found) {
+        let found = message.bytes / message.signature.element_size;
+        if !message.signature.is_of(element) || length.is_some_and(|length| length != found) {
             // This releases a sender that waits for us. Without the memory, the sender just waits.
             let _ = context.buffer_message(sender, &message);
             let expected =
                 length.map_or(format!("{element:?}"), |length| format!("{length} × {element:?}"));
-            let found = format!("{found} × {}", message.label.element_name);
+            let found = format!("{found} × {}", message.signature.element_name);
             return Err(Error::WrongMessage { sender: from, expected, found });
         }
         let mut buffer = make(found)?;

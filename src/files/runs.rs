@@ -50,7 +50,7 @@ impl Runs {
                 limit: MOST_BYTES,
             });
         }
-        let chunk = layout.mesh.parent().unchecked().chunk;
+        let chunk = layout.mesh.parent().chunk_limit();
         let order: Dims = in_file_order(0..layout.shape.len(), is_fortran_order);
         let shares = Distribution::contiguous(
             ids,

@@ -48,7 +48,7 @@ impl Nodes {
         let (mine, all) = parent.own_part(&call, buffers)?;
         let (mine, all) = (cast_slice(&mine), cast_slice_mut(all));
         if self.goes_in_levels(total.saturating_mul(element.size)) {
-            self.gather_in_levels(&call, (mine, all), root)
+            self.gather_in_levels(&call, mine, all, root)
         } else {
             parent.gather_bytes(&call, mine, all, Some(root))
         }
@@ -75,7 +75,7 @@ impl Nodes {
             on_root(parent, root, all, total).and_then(|all| Ok((all, FlatMut::new(mine)?)));
         let (all, mut mine) = parent.own_part(&call, buffers)?;
         if self.goes_in_levels(total.saturating_mul(element.size)) {
-            self.scatter_in_levels(&call, (cast_slice(all), mine.bytes()), root)
+            self.scatter_in_levels(&call, cast_slice(all), mine.bytes(), root)
         } else {
             parent.scatter_bytes(&call, cast_slice(all), mine.bytes(), root)
         }
@@ -110,9 +110,7 @@ impl Nodes {
         match parent.agree_on_reduction(&call, &mine, op, Reduce::To(root))?.bytes() {
             Some(total) if parent.rank() == root => result.copy_from_slice(cast_slice(total)),
             Some(_) => {}
-            None if self.0.has_windows => {
-                self.reduce_in_levels(&call, (&mine, result), op, root)?
-            }
+            None if self.0.has_windows => self.reduce_in_levels(&call, &mine, result, op, root)?,
             None => parent.unchecked().reduce(Some(&mine), result, op, Reduce::To(root)),
         }
         Ok(())

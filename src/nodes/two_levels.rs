@@ -1,5 +1,6 @@
 //! How the collectives move data: through the shared window on each node, and between one rank of
-//! each node. Long data goes a segment at a time, so the two levels overlap and stay in the cache.
+//! each node. Long data goes a segment at a time, so that one node can work on a segment while
+//! another has the next, and so that buffers stay small.
 
 use super::Nodes;
 use crate::{
@@ -83,7 +84,8 @@ impl Nodes {
     #[inline]
     fn run(
         &self,
-        (call, team): (&Call, Option<&Team>),
+        call: &Call,
+        yet_to_agree: Option<&Team>,
         (step, len, root): (Step, usize, usize),
         views: [RawView; 2],
         combine: Option<Combine>,
@@ -94,7 +96,7 @@ impl Nodes {
             let plan = self.plan(step, len, views[0].element(), root);
             vec![CompiledPlan::new(&[plan], &ends, self.parent(), Check::Done, operation)]
         });
-        steps[0].run(call, team, &ends, combine)
+        steps[0].run(call, yet_to_agree, &ends, combine)
     }
 
     /// The team that has yet to agree on `call`. On one node the first data does not wait for that.
@@ -111,13 +113,14 @@ impl Nodes {
         data: &mut [u8],
         root: usize,
     ) -> Result<()> {
-        let (team, root_node) = (self.begin(call)?, self.0.places[root].0);
+        let (yet_to_agree, root_node) = (self.begin(call)?, self.0.places[root].0);
         let segment_bytes = if self.count() == 1 { data.len() } else { SEGMENT_BYTES };
         for segment in data.chunks_mut(segment_bytes) {
             let step = (Step::Broadcast, segment.len(), root);
             let on_node = |segment: &mut [u8]| {
                 self.run(
-                    (call, team),
+                    call,
+                    yet_to_agree,
                     step,
                     [RawView::writing(&mut ArrayViewMut1::from(segment)); 2],
                     None,
@@ -136,9 +139,11 @@ impl Nodes {
         Ok(())
     }
 
+    /// An owner may have to hold a share from each rank of its node, so that bounds the shares.
     fn segment_len<T>(&self) -> usize {
-        let bytes = if self.count() == 1 { SHARE_BYTES * self.parent().size() } else { usize::MAX };
-        bytes.min(SEGMENT_BYTES) / size_of::<T>()
+        let share = SEGMENT_BYTES.div_ceil(self.0.largest_node);
+        let share = if self.count() == 1 { share.min(SHARE_BYTES) } else { share };
+        (share * self.0.smallest_node).div_ceil(size_of::<T>())
     }
 
     /// The part of a segment that this rank reduces, which may be none.
@@ -159,7 +164,7 @@ impl Nodes {
             let (len, share) = (segment.len(), self.own_share(segment));
             let on_node = |segment: &mut [T], step, combine| {
                 let mut view = ArrayViewMut1::from(segment);
-                self.run((call, None), (step, len, 0), [RawView::writing(&mut view); 2], combine)
+                self.run(call, None, (step, len, 0), [RawView::writing(&mut view); 2], combine)
             };
             on_node(segment, Step::Combine { to_start: false }, Some(&combine_bytes::<T, R>))?;
             if self.count() > 1 {
@@ -174,7 +179,8 @@ impl Nodes {
     pub(super) fn reduce_in_levels<T: Pod, R: Reduction<T>>(
         &self,
         call: &Call,
-        (mine, result): (&[T], &mut [T]),
+        mine: &[T],
+        result: &mut [T],
         op: R,
         root: usize,
     ) -> Result<()> {
@@ -187,7 +193,7 @@ impl Nodes {
                 (ArrayView1::from(segment), ArrayViewMut1::<T>::from(cast_slice_mut(&mut partial)));
             let views = [RawView::reading(&from), RawView::writing(&mut to)];
             let step = (Step::Combine { to_start: true }, len, 0);
-            self.run((call, None), step, views, Some(&combine_bytes::<T, R>))?;
+            self.run(call, None, step, views, Some(&combine_bytes::<T, R>))?;
 
             if self.count() > 1 {
                 let mut total = Buffer::new(Pool::Receives, partial.len());
@@ -199,7 +205,7 @@ impl Nodes {
                 let from = ArrayView1::<T>::from(cast_slice(&partial));
                 let mut to = ArrayViewMut1::from(results.next().unwrap_or_default());
                 let views = [RawView::reading(&from), RawView::writing(&mut to)];
-                self.run((call, None), (Step::CollectShares, len, root), views, None)?;
+                self.run(call, None, (Step::CollectShares, len, root), views, None)?;
             }
         }
         Ok(())
@@ -226,10 +232,11 @@ impl Nodes {
     pub(super) fn gather_in_levels(
         &self,
         call: &Call,
-        (mine, all): (&[u8], &mut [u8]),
+        mine: &[u8],
+        all: &mut [u8],
         root: usize,
     ) -> Result<()> {
-        let (team, columns) = (self.begin(call)?, self.columns(mine.len()));
+        let (yet_to_agree, columns) = (self.begin(call)?, self.columns(mine.len()));
         let mut all = rows_mut([all.len() / mine.len(), mine.len()], all);
         for (part, mut all) in mine.chunks(columns).zip(all.axis_chunks_iter_mut(Axis(1), columns))
         {
@@ -239,9 +246,9 @@ impl Nodes {
             let step =
                 |between_nodes| (Step::Rows { between_nodes, is_scatter: false }, shape[1], root);
             let collected = if self.parent().rank() == root { all } else { relay };
-            self.run((call, team), step(false), [RawView::reading(&part), collected], None)?;
+            self.run(call, yet_to_agree, step(false), [RawView::reading(&part), collected], None)?;
             if self.count() > 1 {
-                self.run((call, None), step(true), [relay, all], None)?;
+                self.run(call, None, step(true), [relay, all], None)?;
             }
         }
         Ok(())
@@ -251,10 +258,11 @@ impl Nodes {
     pub(super) fn scatter_in_levels(
         &self,
         call: &Call,
-        (all, mine): (&[u8], &mut [u8]),
+        all: &[u8],
+        mine: &mut [u8],
         root: usize,
     ) -> Result<()> {
-        let (team, columns) = (self.begin(call)?, self.columns(mine.len()));
+        let (yet_to_agree, columns) = (self.begin(call)?, self.columns(mine.len()));
         let all = rows([all.len() / mine.len(), mine.len()], all);
         for (part, all) in mine.chunks_mut(columns).zip(all.axis_chunks_iter(Axis(1), columns)) {
             let (mut relay, shape) = self.relay(root, part.len());
@@ -264,10 +272,16 @@ impl Nodes {
             let step =
                 |between_nodes| (Step::Rows { between_nodes, is_scatter: true }, shape[1], root);
             if self.count() > 1 {
-                self.run((call, None), step(true), [all, relay], None)?;
+                self.run(call, None, step(true), [all, relay], None)?;
             }
             let collected = if self.parent().rank() == root { all } else { relay };
-            self.run((call, team), step(false), [collected, RawView::writing(&mut part)], None)?;
+            self.run(
+                call,
+                yet_to_agree,
+                step(false),
+                [collected, RawView::writing(&mut part)],
+                None,
+            )?;
         }
         Ok(())
     }

@@ -70,7 +70,8 @@ impl Team {
         const NO_ROOM: u16 = 1 << u8::BITS;
         let check_room = || {
             let what = "the number of live communicators, which meshes and nodes hold too, \
-                        and which live until all of their ranks have dropped them,";
+                        and which live until all of their ranks have dropped them and then met in a \
+                        collective call, such as a barrier of the world,";
             check_limit(what, Communicator::live() + more, Communicator::limit())
         };
         let flags = u16::from(flags) | if check_room().is_err() { NO_ROOM } else { 0 };

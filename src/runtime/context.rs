@@ -3,23 +3,22 @@
 use super::{
     Network, Peer,
     communicators::CommunicatorPool,
-    headers::Header,
-    headers::SentHeaders,
+    headers::{Header, SentHeaders},
     messages::Messages,
     node::Node,
-    peers::{Counter, Peers},
+    notices::Notices,
+    peers::Peers,
     settings::Settings,
     team::Teams,
     windows::WindowPool,
 };
 use crate::{
     error::{Error, Result},
-    sys::mpi::{Communicator, ForeignComm, Min, Queues, Reduce, Requests, environment},
+    sys::mpi::{Communicator, ForeignComm, Min, Queues, Reduce, environment},
 };
 use std::{
     cell::{Cell, Ref, RefCell},
     mem::ManuallyDrop,
-    time::Instant,
 };
 
 thread_local! {
@@ -37,9 +36,7 @@ pub struct Context {
     pub(super) node: Node,
     pub(super) network: Network,
     pub(super) sent_headers: SentHeaders,
-    pub(super) sent_notices: RefCell<Requests<'static>>,
-    pub(super) notices_cleared: Cell<Instant>,
-    pub(super) waits: Counter,
+    pub(super) notices: Notices,
     pub(super) messages: Messages,
     pub(super) teams: Teams,
     pub(super) communicators: CommunicatorPool,
@@ -76,9 +73,7 @@ impl Context {
             node,
             network: Network::new(private),
             sent_headers: SentHeaders::default(),
-            sent_notices: RefCell::default(),
-            notices_cleared: Cell::new(Instant::now()),
-            waits: Counter::default(),
+            notices: Notices::new(),
             teams: Teams::default(),
             communicators: CommunicatorPool::default(),
             windows: WindowPool::default(),

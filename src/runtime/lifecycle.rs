@@ -3,10 +3,10 @@
 use super::{
     Context, Team, call,
     neighbors::is_inside_exchange,
+    notices::end_program,
     panics,
     report::{Asking, end_job, end_job_with_status},
     settings::Settings,
-    waiting::end_program,
 };
 use crate::{
     error::{Error, Result},

@@ -14,6 +14,7 @@ mod messages;
 mod neighbors;
 mod network;
 mod node;
+mod notices;
 pub mod panics;
 mod peers;
 mod report;

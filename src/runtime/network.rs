@@ -3,10 +3,7 @@
 use super::Peer;
 use crate::{
     error::Result,
-    sys::{
-        memory::{Buffer, Pool},
-        mpi::{Address, Communicator, Mode, Request},
-    },
+    sys::mpi::{Address, Communicator, Mode, Request},
 };
 use std::ffi::c_int;
 
@@ -67,8 +64,7 @@ impl Network {
 
     /// Starts to send a copy of a short message.
     pub(super) fn start(&self, mode: Mode, to: &Peer, tag: Tag, data: &[u8]) -> Request {
-        let copy = Buffer::holding(Pool::Sends, data, data.len());
-        Request::with_buffer(mode, copy, self.address(to, tag))
+        Request::with_copy(mode, data, self.address(to, tag))
     }
 
     /// Takes a message if one has arrived, and gives its sender's rank.

@@ -5,16 +5,12 @@
 
 use super::{
     Call, Context, Peer, Tag,
-    deadlock::{Detector, Item, Notice, Verdict},
+    deadlock::Item,
+    notices,
     report::{Asking, end_job, join_report},
 };
-use crate::sys::mpi::Mode;
-use bytemuck::{bytes_of, pod_read_unaligned};
 use std::{
-    cell::RefCell,
-    hint,
-    mem::ManuallyDrop,
-    ptr, thread,
+    hint, thread,
     time::{Duration, Instant},
 };
 
@@ -29,10 +25,6 @@ const SEND_OVERDUE: Duration = Duration::from_millis(1);
 const FIRST_SLEEP: Duration = Duration::from_millis(50);
 const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 
-/// A rank that is always the late one never waits long, but notices for it must not pile up. So it
-/// reads them this often, and looks at the clock once in this many waits.
-const CLEARING_INTERVAL: Duration = Duration::from_millis(20);
-const WAITS_PER_LOOK: u64 = 32;
 /// Looking for notices takes MPI longer the more messages it holds, so many are buffered in a row.
 const BUFFERED_IN_A_ROW: usize = 1024;
 
@@ -44,31 +36,6 @@ pub enum Awaited {
     Progress,
 }
 
-/// A peer within one of our contexts. A circle may pass through several.
-#[derive(Clone, Copy)]
-struct Contact(&'static Context, &'static Peer);
-
-impl PartialEq for Contact {
-    fn eq(&self, other: &Self) -> bool {
-        ptr::eq(self.1, other.1)
-    }
-}
-
-thread_local! {
-    /// MPI may be finalized in an exit handler, so this has no destructor.
-    static DETECTOR: ManuallyDrop<RefCell<Detector<Contact>>> =
-        const { ManuallyDrop::new(RefCell::new(Detector::new())) };
-}
-
-fn with_detector<R>(work: impl FnOnce(&mut Detector<Contact>) -> R) -> R {
-    DETECTOR.with(|detector| work(&mut detector.borrow_mut()))
-}
-
-/// Tells ranks that wait for this one, from now on, that it has ended.
-pub(super) fn end_program() {
-    with_detector(Detector::end_program);
-}
-
 impl Context {
     #[inline]
     pub fn wait<R>(
@@ -77,9 +44,7 @@ impl Context {
         awaited: Awaited,
         mut poll: impl FnMut() -> Option<R>,
     ) -> R {
-        if self.waits.next().is_multiple_of(WAITS_PER_LOOK) {
-            self.clear_old_notices();
-        }
+        notices::clear_now_and_then(self);
         for _ in 0..if self.node.is_crowded { 1 } else { SPINS } {
             if let Some(result) = poll() {
                 return result;
@@ -104,7 +69,7 @@ impl Context {
         let start = Instant::now();
         let mut overdue = OVERDUE;
         if let Awaited::From(peer, item) = awaited {
-            with_detector(|detector| detector.begin_wait(self.me(), Contact(self, peer), item));
+            notices::begin_wait(self, peer, item);
             overdue = if matches!(item, Item::Receipt(_)) { SEND_OVERDUE } else { OVERDUE };
         }
         for round in 1u64.. {
@@ -119,7 +84,7 @@ impl Context {
             // This also moves the user's own pending messages along.
             let had_work = Self::running().fold(false, |had, context| had | context.serve(call));
             let waited = start.elapsed();
-            with_detector(|detector| detector.step(waited > overdue, owes, send_notice));
+            notices::send_due(waited > overdue);
             if let Some(limit) = self.settings.time_limit.filter(|limit| waited > *limit) {
                 let reason = format!("waited longer than PROCMESH_TIMEOUT, {limit:?}, in {call}");
                 end_job(&reason, Asking::Everyone(None));
@@ -129,7 +94,7 @@ impl Context {
                 thread::sleep(LONGEST_SLEEP.min(waited / 256));
             }
         }
-        with_detector(Detector::end_wait);
+        notices::end_wait();
         Self::running().for_each(|context| context.messages.end_wait());
     }
 
@@ -139,45 +104,7 @@ impl Context {
             join_report(call);
         }
         let buffered = (0..BUFFERED_IN_A_ROW).take_while(|_| self.buffer_what_fits(0)).count();
-        let mut had_work = buffered > 0;
-        while let Some((peer, verdict)) = self.read_notice() {
-            had_work = true;
-            let other = peer.world_rank;
-            let reason = match verdict {
-                None | Some(Verdict::Buffer(_)) => continue,
-                Some(Verdict::PeerHasEnded) => format!(
-                    "waits in {call} for rank {other}, which has ended (it is at the end of program)"
-                ),
-                Some(Verdict::Deadlock) => format!(
-                    "deadlock: ranks wait for each other in a circle; \
-                     this one waits for rank {other} in {call}"
-                ),
-            };
-            end_job(&reason, Asking::Everyone(Some(peer)));
-        }
-        had_work
-    }
-
-    /// Gives the detector a notice, if one has come, and notes any message that must be buffered.
-    fn read_notice(&'static self) -> Option<(&'static Peer, Option<Verdict>)> {
-        let (rank, bytes) = self.network.try_receive(None, Tag::Notice)?;
-        let (peer, notice) = (self.peers.by_rank(rank), Notice::decode(pod_read_unaligned(&bytes)));
-        let verdict = with_detector(|d| d.receive(Contact(self, peer), notice, send_notice));
-        if let Some(Verdict::Buffer(message)) = verdict {
-            self.messages.must_buffer(peer, message);
-        }
-        Some((peer, verdict))
-    }
-
-    /// Between two waits no notice can end the job. The detector keeps those that still matter.
-    #[cold]
-    fn clear_old_notices(&'static self) {
-        if self.notices_cleared.get().elapsed() < CLEARING_INTERVAL {
-            return;
-        }
-        while self.read_notice().is_some() {}
-        with_detector(|detector| detector.step(false, owes, send_notice));
-        self.notices_cleared.set(Instant::now());
+        notices::read_all(self, call) || buffered > 0
     }
 
     /// Receives the notices and messages that are still on their way, which MPI requires before it
@@ -190,25 +117,8 @@ impl Context {
                 thread::yield_now();
             }
         };
-        discard_until(&mut || self.sent_notices.borrow_mut().are_done());
+        discard_until(&mut || self.notices.are_all_received());
         let mut all_have_sent = self.network.start_barrier();
         discard_until(&mut || all_have_sent.is_done() && !self.buffer_what_fits(0));
     }
-}
-
-fn owes(Contact(context, peer): Contact, item: Item) -> bool {
-    match item {
-        Item::Header(number) => peer.headers_sent.get() < number,
-        Item::Message(number) => context.messages.sent_to(peer) < number,
-        Item::Receipt(number) => context.messages.taken_from(peer) < number,
-    }
-}
-
-fn send_notice(Contact(context, peer): Contact, notice: Notice) {
-    let mut sent = context.sent_notices.borrow_mut();
-    // Asking frees the buffers of those that have gone.
-    sent.are_done();
-    // It counts as sent only once it is received, so that none is left over at the end.
-    let words = notice.encode();
-    sent.push(context.network.start(Mode::SynchronousSend, peer, Tag::Notice, bytes_of(&words)));
 }

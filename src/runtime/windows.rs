@@ -7,8 +7,12 @@ use super::{Call, Team};
 use crate::sys::mpi::{SharedBlock, Window, environment};
 use std::{cell::RefCell, rc::Rc};
 
-/// One bit for each in a mask. Each also takes one of MPICH's few communicator ids.
-const MOST_WINDOWS: usize = u128::BITS as usize;
+/// Each takes one of MPICH's few communicator ids.
+const MOST_WINDOWS: usize = 128;
+
+/// Why a window cannot be used again: it holds a live block, or has another size.
+const BUSY: u8 = 1;
+const UNFIT: u8 = 2;
 
 /// Each window with the id of its ranks' team, oldest first.
 #[derive(Default)]
@@ -47,6 +51,12 @@ impl Team {
         Team::new(self.context(), self.members_on_node()).bitwise_or(call, &mut []);
     }
 
+    fn is_true_anywhere(&self, call: &Call, condition: bool) -> bool {
+        let mut flag = [u8::from(condition)];
+        self.bitwise_or(call, &mut flag);
+        flag != [0]
+    }
+
     /// Zeroed bytes that the members on this node can all map. Collective over those, after they
     /// have agreed on `call`. If memory is short, none of them gets any.
     pub fn shared_block(&self, call: &Call, bytes: usize, align: usize) -> Option<SharedBlock> {
@@ -58,39 +68,32 @@ impl Team {
         let mut pool = context.windows.0.borrow_mut();
         let ours: Vec<usize> =
             (0..pool.len()).filter(|&index| pool[index].0 == node.id()).collect();
-        let mask = |test: &dyn Fn(&Rc<Window>) -> bool| {
-            ours.iter()
-                .enumerate()
-                .fold(0u128, |mask, (bit, &index)| mask | u128::from(test(&pool[index].1)) << bit)
+        let state_of = |&index: &usize| {
+            let (window, fitting) = (&pool[index].1, bytes..=bytes.saturating_mul(2).max(1 << 16));
+            let busy = if Rc::strong_count(window) > 1 { BUSY } else { 0 };
+            busy | if fitting.contains(&window.capacity()) { 0 } else { UNFIT }
         };
-        let is_busy = mask(&|window| Rc::strong_count(window) > 1);
-        let is_unfit = mask(&|window| {
-            !(bytes..=bytes.saturating_mul(2).max(1 << 16)).contains(&window.capacity())
-        });
-        let is_full =
-            u128::from(pool.len() - ours.len() + is_busy.count_ones() as usize >= MOST_WINDOWS);
-        let mut masks = [is_busy, is_unfit, is_full];
-        node.bitwise_or(call, bytemuck::bytes_of_mut(&mut masks));
-        let [is_busy, is_unfit, is_full] = masks;
+        // A window is busy, or unfit, if it is so on any rank.
+        let mut states: Vec<u8> = ours.iter().map(state_of).collect();
+        node.bitwise_or(call, &mut states);
 
-        let having = |mask: u128| {
+        let in_state = |wanted: u8| {
             ours.iter()
-                .enumerate()
-                .filter(move |(bit, _)| mask >> bit & 1 == 1)
-                .map(|(_, &index)| index)
+                .zip(&states)
+                .filter(move |(_, state)| **state == wanted)
+                .map(|(&index, _)| index)
         };
-        let reused = having(!is_busy & !is_unfit).next().map(|index| pool[index].1.clone());
-        having(!is_busy & is_unfit).rev().for_each(|index| free(pool.remove(index).1));
+        let reused = in_state(0).next().map(|index| pool[index].1.clone());
+        in_state(UNFIT).rev().for_each(|index| free(pool.remove(index).1));
         if let Some(window) = reused {
             return Some(SharedBlock::claim(window, bytes));
         }
-        if is_full != 0 || is_busy == u128::MAX {
+        if node.is_true_anywhere(call, pool.len() >= MOST_WINDOWS) {
             return None;
         }
         let comm = context.new_communicator(node.members());
-        let mut any_refused = [u8::from(comm.is_err())];
-        node.bitwise_or(call, &mut any_refused);
-        let comm = comm.ok().filter(|_| any_refused == [0])?;
+        let is_refused = node.is_true_anywhere(call, comm.is_err());
+        let comm = comm.ok().filter(|_| !is_refused)?;
         let window = Window::allocate(
             &comm,
             node.members(),

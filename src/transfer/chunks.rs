@@ -15,7 +15,7 @@ pub const SOURCE: usize = 0;
 pub const DESTINATION: usize = 1;
 
 /// One piece of one array.
-pub struct Segment {
+pub struct CompiledPiece {
     pub copy: StridedCopy,
     pub array: u32,
     /// Whether it shares its chunk with the one before.
@@ -25,19 +25,19 @@ pub struct Segment {
 }
 
 #[derive(Default)]
-pub struct Chunks(pub Box<[Segment]>);
+pub struct Chunks(pub Box<[CompiledPiece]>);
 
 /// A place in the row. The default is its start.
 #[derive(Clone, Copy, Default)]
 pub struct Cursor {
-    segment: usize,
+    piece: usize,
     slab: usize,
 }
 
 /// Several whole pieces, or one slab of a piece.
 #[derive(Clone, Copy)]
 pub struct Chunk<'p> {
-    pub segments: &'p [Segment],
+    pub pieces: &'p [CompiledPiece],
     pub slab: usize,
     /// The chunk after this one.
     pub next: Cursor,
@@ -46,19 +46,19 @@ pub struct Chunk<'p> {
 impl Chunks {
     /// `None` at the end.
     #[inline]
-    pub fn at(&self, Cursor { segment, slab }: Cursor) -> Option<Chunk<'_>> {
-        let (first, rest) = self.0[segment..].split_first()?;
-        let past = segment + 1 + rest.iter().take_while(|next| next.joins_previous).count();
+    pub fn at(&self, Cursor { piece, slab }: Cursor) -> Option<Chunk<'_>> {
+        let (first, rest) = self.0[piece..].split_first()?;
+        let past = piece + 1 + rest.iter().take_while(|next| next.joins_previous).count();
         let next = match slab + 1 < first.copy.slabs() {
-            true => Cursor { segment, slab: slab + 1 },
-            false => Cursor { segment: past, slab: 0 },
+            true => Cursor { piece, slab: slab + 1 },
+            false => Cursor { piece: past, slab: 0 },
         };
-        Some(Chunk { segments: &self.0[segment..past], slab, next })
+        Some(Chunk { pieces: &self.0[piece..past], slab, next })
     }
 
     #[inline]
     pub fn is_over(&self, at: Cursor) -> bool {
-        at.segment == self.0.len()
+        at.piece == self.0.len()
     }
 }
 
@@ -66,7 +66,7 @@ impl Chunk<'_> {
     /// Its packed size.
     #[inline]
     pub fn bytes(&self) -> usize {
-        self.segments[self.segments.len() - 1].copy.packed_end(self.slab)
+        self.pieces[self.pieces.len() - 1].copy.packed_end(self.slab)
     }
 
     #[inline]
@@ -83,7 +83,7 @@ impl Chunk<'_> {
     /// Copies or combines each piece between the two ends that its array has.
     #[inline]
     pub fn apply<'a>(&self, combine: Option<Combine>, ends_of: impl Fn(usize) -> Ends<'a>) {
-        for Segment { copy, array, .. } in self.segments {
+        for CompiledPiece { copy, array, .. } in self.pieces {
             let [from, to] = ends_of(*array as usize);
             match combine {
                 Some(combine) => copy.combine(self.slab, from, to, combine),

@@ -3,8 +3,8 @@
 
 use super::{
     Endpoints,
-    chunks::{Chunks, DESTINATION, SOURCE, Segment},
-    plan::{Check, CompiledPlan, Operation, Pop, Push, Route, Routes, Task},
+    chunks::{Chunks, CompiledPiece, DESTINATION, SOURCE},
+    plan::{Check, CompiledPlan, CompiledRoute, Operation, Pop, Push, Routes, Task},
 };
 use crate::{
     comm::Comm,
@@ -35,7 +35,7 @@ struct Traffic<'a> {
 }
 
 #[derive(Clone, Copy)]
-struct Cuts {
+struct ChunkSizes {
     chunk_bytes: usize,
     /// A piece this large shares its chunks with no other.
     alone_bytes: usize,
@@ -51,7 +51,7 @@ struct Compiler<'a> {
     patterns: Patterns,
     in_place: HashMap<usize, Option<Rc<InPlace>>>,
     peer_strides: HashMap<Dims, Rc<Strides>>,
-    segments: usize,
+    piece_count: usize,
 }
 
 impl CompiledPlan {
@@ -78,7 +78,7 @@ impl CompiledPlan {
             patterns: Patterns::default(),
             in_place: HashMap::new(),
             peer_strides: HashMap::new(),
-            segments: 0,
+            piece_count: 0,
         };
         let arriving =
             receives.iter().map(|traffic| compiler.bytes(&traffic.pieces)).sum::<usize>();
@@ -150,10 +150,10 @@ impl Compiler<'_> {
         plan.pushes.shrink_to_fit();
         plan.pops.shrink_to_fit();
         plan.bytes = size_of::<CompiledPlan>()
-            + (sends.len() + receives.len()) * size_of::<Route>()
+            + (sends.len() + receives.len()) * size_of::<CompiledRoute>()
             + size_of_val(&plan.pushes[..])
             + size_of_val(&plan.pops[..])
-            + self.segments * size_of::<Segment>()
+            + self.piece_count * size_of::<CompiledPiece>()
             + self.patterns.bytes();
         plan
     }
@@ -165,20 +165,21 @@ impl Compiler<'_> {
             .partition(|traffic| self.bytes(&traffic.pieces) <= self.most_attached(traffic.peer));
         attached.sort_unstable_by_key(|traffic| traffic.peer.world_rank);
         let mut routes = Vec::with_capacity(all.len());
-        let in_one = Cuts { chunk_bytes: usize::MAX, alone_bytes: usize::MAX };
+        let in_one = ChunkSizes { chunk_bytes: usize::MAX, alone_bytes: usize::MAX };
         routes.extend(attached.iter().map(|traffic| self.route(traffic, our_end, in_one)));
 
         let may_be_in_place = !matches!(self.check, Check::Neighbors { overlaps: true })
             && (our_end == SOURCE || self.operation == Operation::Replace);
-        let cuts = Cuts { chunk_bytes: MESSAGE_BYTES.min(limit), alone_bytes: OWN_MESSAGE_BYTES };
+        let cuts =
+            ChunkSizes { chunk_bytes: MESSAGE_BYTES.min(limit), alone_bytes: OWN_MESSAGE_BYTES };
         for traffic in messages {
             let mut route = self.route(traffic, our_end, cuts);
             let alone = route.chunks.0.chunk_by_mut(|_, next| next.joins_previous);
-            for [segment] in alone.filter_map(|chunk| <&mut [_; 1]>::try_from(chunk).ok()) {
+            for [piece] in alone.filter_map(|chunk| <&mut [_; 1]>::try_from(chunk).ok()) {
                 let describe =
-                    || may_be_in_place.then(|| InPlace::new(&segment.copy, with_datatypes));
-                let known = self.in_place.entry(segment.copy.pattern_id());
-                segment.in_place = known.or_insert_with(|| describe()?.map(Rc::new)).clone();
+                    || may_be_in_place.then(|| InPlace::new(&piece.copy, with_datatypes));
+                let known = self.in_place.entry(piece.copy.pattern_id());
+                piece.in_place = known.or_insert_with(|| describe()?.map(Rc::new)).clone();
             }
             routes.push(route);
         }
@@ -289,32 +290,37 @@ impl Compiler<'_> {
 
     /// Several chunks keep both ends busy, and large ones cost less each, as long as they fit the
     /// second-level cache.
-    fn cuts_on_node(&self, pieces: &[(usize, &Piece)]) -> Cuts {
+    fn cuts_on_node(&self, pieces: &[(usize, &Piece)]) -> ChunkSizes {
         const CHUNKS: usize = 12;
         let bytes = (self.bytes(pieces) / CHUNKS).clamp(32 << 10, Queues::LARGEST_CHUNK);
         let chunk_bytes = bytes.min(self.context.chunk_limit());
-        Cuts { chunk_bytes, alone_bytes: chunk_bytes }
+        ChunkSizes { chunk_bytes, alone_bytes: chunk_bytes }
     }
 
     /// A transpose wants many rows at once, so that it writes whole cache lines.
-    fn local_cuts(&self, pieces: &[(usize, &Piece)]) -> Cuts {
+    fn local_cuts(&self, pieces: &[(usize, &Piece)]) -> ChunkSizes {
         let transposes = |[from, to]: &[Rc<Strides>; 2]| from.densest_axis() != to.densest_axis();
         let cuts = self.cuts_on_node(pieces);
         let factor = if self.strides.iter().any(transposes) { 8 } else { 1 };
-        Cuts { chunk_bytes: factor * cuts.chunk_bytes, ..cuts }
+        ChunkSizes { chunk_bytes: factor * cuts.chunk_bytes, ..cuts }
     }
 
-    fn route(&mut self, traffic: &Traffic, our_end: usize, cuts: Cuts) -> Route {
+    fn route(&mut self, traffic: &Traffic, our_end: usize, cuts: ChunkSizes) -> CompiledRoute {
         let mut places = [Place::Packed; 2];
         places[our_end] = Place::Ours;
-        Route { peer: traffic.peer, chunks: self.chunks(&traffic.pieces, places, cuts) }
+        CompiledRoute { peer: traffic.peer, chunks: self.chunks(&traffic.pieces, places, cuts) }
     }
 
-    fn chunks(&mut self, pieces: &[(usize, &Piece)], places: [Place; 2], cuts: Cuts) -> Chunks {
+    fn chunks(
+        &mut self,
+        pieces: &[(usize, &Piece)],
+        places: [Place; 2],
+        cuts: ChunkSizes,
+    ) -> Chunks {
         let bypass_cache = self.bypass_cache && !matches!(places[DESTINATION], Place::Packed);
         // The bytes in the latest chunk, if another piece may join it.
         let mut filled = None;
-        let mut segments = Vec::with_capacity(pieces.len());
+        let mut compiled = Vec::with_capacity(pieces.len());
         for &(array, piece) in pieces {
             let cells = [SOURCE, DESTINATION].map(|end| self.cells(array, piece, end, places[end]));
             let bytes = self.bytes(&[(array, piece)]);
@@ -322,7 +328,7 @@ impl Compiler<'_> {
             let start = filled.filter(|filled| is_small && filled + bytes <= cuts.chunk_bytes);
             let packed = End::Packed(start.unwrap_or(0));
             let ends = cells.each_ref().map(|cells| cells.as_ref().map_or(packed, End::Array));
-            segments.push(Segment {
+            compiled.push(CompiledPiece {
                 copy: self.patterns.copy(ends, cuts.chunk_bytes, bypass_cache),
                 array: array as u32,
                 joins_previous: start.is_some(),
@@ -330,8 +336,8 @@ impl Compiler<'_> {
             });
             filled = is_small.then(|| start.unwrap_or(0) + bytes);
         }
-        self.segments += segments.len();
-        Chunks(segments.into())
+        self.piece_count += compiled.len();
+        Chunks(compiled.into())
     }
 
     fn cells(&self, array: usize, piece: &Piece, end: usize, place: Place) -> Option<Cells> {

@@ -24,7 +24,7 @@ const MOST_PACKED_BYTES: usize = 3 << 19;
 type Position = (usize, Cursor);
 
 /// Messages are posted and finished in the same order.
-pub struct Messages<'r, 'a> {
+pub struct MessageStream<'r, 'a> {
     routes: &'r Routes,
     our_end: usize,
     tag: Tag,
@@ -35,7 +35,7 @@ pub struct Messages<'r, 'a> {
     packed_bytes: usize,
 }
 
-impl<'r, 'a> Messages<'r, 'a> {
+impl<'r, 'a> MessageStream<'r, 'a> {
     #[inline]
     pub fn new(
         routes: &'r Routes,
@@ -67,7 +67,7 @@ impl<'r, 'a> Messages<'r, 'a> {
     pub fn post(&mut self, network: &Network, arrays: &[Ends], lasting: &[Ends<'a>]) -> bool {
         let (before, is_bounded) = (self.in_flight, matches!(self.tag, Tag::Data));
         while let Some((chunk, peer, next)) = self.at(self.to_post) {
-            let (address, first) = (network.address(peer, self.tag), &chunk.segments[0]);
+            let (address, first) = (network.address(peer, self.tag), &chunk.pieces[0]);
             let packed_bytes = if first.in_place.is_some() { 0 } else { chunk.bytes() };
             let is_full = self.in_flight == MOST_MESSAGES
                 || self.packed_bytes + packed_bytes > MOST_PACKED_BYTES;

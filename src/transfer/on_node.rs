@@ -68,7 +68,7 @@ impl OnNode<'_, '_> {
                 let chunk = chunks.at(at)?;
                 let bytes = chunk.bytes();
                 let in_short_runs =
-                    chunk.segments[0].copy.run_bytes() < SHORT_BYTES && bytes >= SHORT_BYTES / 2;
+                    chunk.pieces[0].copy.run_bytes() < SHORT_BYTES && bytes >= SHORT_BYTES / 2;
                 (self.queues)
                     .push(readers, outbox, bytes, in_short_runs, |packed| {
                         chunk.pack(arrays, packed)

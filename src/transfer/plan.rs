@@ -51,7 +51,7 @@ pub struct CompiledPlan {
 }
 
 /// All that is packed for one peer, or unpacked from it.
-pub struct Route {
+pub struct CompiledRoute {
     pub peer: &'static Peer,
     pub chunks: Chunks,
 }
@@ -60,7 +60,7 @@ pub struct Route {
 /// own, and then those on the node.
 #[derive(Default)]
 pub struct Routes {
-    pub all: Vec<Route>,
+    pub all: Vec<CompiledRoute>,
     pub attached: Range<usize>,
     pub messages: Range<usize>,
 }

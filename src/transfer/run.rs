@@ -3,7 +3,7 @@
 use super::{
     Endpoints, PerArray,
     chunks::{Cursor, DESTINATION, Ends, SOURCE},
-    messages::Messages,
+    messages::MessageStream,
     on_node::OnNode,
     plan::CompiledPlan,
     state::{State, Target},
@@ -24,8 +24,8 @@ use std::cell::RefCell;
 struct Run<'r, 'a> {
     plan: &'r CompiledPlan,
     state: &'r mut State,
-    sends: Messages<'r, 'a>,
-    receives: Messages<'r, 'a>,
+    sends: MessageStream<'r, 'a>,
+    receives: MessageStream<'r, 'a>,
 }
 
 impl CompiledPlan {
@@ -35,8 +35,9 @@ impl CompiledPlan {
             State::with(self, |state| {
                 Requests::scope(|sent| {
                     Requests::scope(|received| {
-                        let sends = Messages::new(&self.sends, SOURCE, tag, sent);
-                        let receives = Messages::new(&self.receives, DESTINATION, tag, received);
+                        let sends = MessageStream::new(&self.sends, SOURCE, tag, sent);
+                        let receives =
+                            MessageStream::new(&self.receives, DESTINATION, tag, received);
                         work(&mut Run { plan: self, state, sends, receives })
                     })
                 })

@@ -17,6 +17,8 @@ const FREE_BYTES: usize = 4 << 20;
 /// MPI takes messages this short from their senders at once, so leaving them with it saves no
 /// memory. It would slow down every probe, since some MPIs search all messages that they hold.
 const EAGER_BYTES: usize = 1024;
+/// But an MPI may make even those senders wait, and then this bounds what we take from them.
+const MOST_EAGER_BYTES: usize = 256 << 20;
 
 /// What the deadlock detector has shown.
 #[derive(Default)]
@@ -70,9 +72,9 @@ impl Context {
         let limit = FREE_BYTES.max(messages.needs.allowance.get()) + extra;
         let fits = |arrival: &Arrival| {
             let inbox = messages.inbox.borrow();
-            arrival.bytes <= EAGER_BYTES
+            (arrival.bytes <= EAGER_BYTES && inbox.cost() < MOST_EAGER_BYTES)
                 || inbox.cost() + arrival.bytes <= limit
-                || inbox.is_closed(arrival.label.comm)
+                || inbox.is_closed(arrival.signature.comm)
         };
         // A probe no longer finds a long message once we have read its announcement.
         let any_sender = messages.comm.probe(None, None).map(|envelope| envelope.rank);
@@ -89,12 +91,12 @@ impl Context {
         let inbox = &self.messages.inbox;
         if arrival.place == Place::Buffered {
             return Ok(());
-        } else if inbox.borrow().is_closed(arrival.label.comm) {
+        } else if inbox.borrow().is_closed(arrival.signature.comm) {
             return self.discard_message(from, arrival);
         }
         let mut data = inbox.borrow_mut().room_for(arrival.bytes)?;
         self.receive_message(from, arrival, &mut data);
-        inbox.borrow_mut().push(from.rank, arrival.label.clone(), data);
+        inbox.borrow_mut().push(from.rank, arrival.signature.clone(), data);
         Ok(())
     }
 

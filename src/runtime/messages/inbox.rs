@@ -1,6 +1,6 @@
 //! The messages that have been taken from MPI before their receives. It calls no MPI itself.
 
-use super::{CommId, labels::Label};
+use super::{CommId, signatures::Signature};
 use crate::{error::Result, sys::memory::zeroed_vec};
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -8,7 +8,9 @@ use std::{
     rc::Rc,
 };
 
-type Queue = VecDeque<(Rc<Label>, Vec<u8>)>;
+const LARGEST_SPARE: usize = 256 << 20;
+
+type Queue = VecDeque<(Rc<Signature>, Vec<u8>)>;
 
 #[derive(Default)]
 pub struct Inbox {
@@ -76,16 +78,16 @@ impl Inbox {
         zeroed_vec(bytes)
     }
 
-    pub fn push(&mut self, sender: usize, label: Rc<Label>, data: Vec<u8>) {
+    pub fn push(&mut self, sender: usize, signature: Rc<Signature>, data: Vec<u8>) {
         self.cost += cost_of(data.len());
-        self.queues.entry((label.comm, sender)).or_default().push_back((label, data));
+        self.queues.entry((signature.comm, sender)).or_default().push_back((signature, data));
     }
 
-    /// The label and the length of the sender's oldest message on `comm`.
+    /// The signature and the length of the sender's oldest message on `comm`.
     #[inline]
-    pub fn oldest(&self, comm: CommId, sender: usize) -> Option<(Rc<Label>, usize)> {
-        let (label, data) = self.queues.get(&(comm, sender))?.front()?;
-        Some((label.clone(), data.len()))
+    pub fn oldest(&self, comm: CommId, sender: usize) -> Option<(Rc<Signature>, usize)> {
+        let (signature, data) = self.queues.get(&(comm, sender))?.front()?;
+        Some((signature.clone(), data.len()))
     }
 
     /// Moves the [`oldest`](Self::oldest) message out.
@@ -97,6 +99,8 @@ impl Inbox {
         }
         into.copy_from_slice(&data);
         self.cost -= cost_of(data.len());
-        self.spare = data;
+        if data.len() <= LARGEST_SPARE {
+            self.spare = data;
+        }
     }
 }

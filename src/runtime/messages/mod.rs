@@ -1,24 +1,21 @@
 //! Users' messages between two ranks, on a private communicator.
 //!
-//! This module sends and receives them. [`labels`] says what their tags mean, and [`buffering`]
+//! This module sends and receives them. [`signatures`] says what their tags mean, and [`buffering`]
 //! when one goes to the [`inbox`] before its receive.
 
 mod buffering;
 mod inbox;
-mod labels;
+mod signatures;
 
 use super::{Call, Context, Element, Peer, Tag, deadlock::Item, waiting::Awaited};
 use crate::{
     error::Result,
-    sys::{
-        memory::{Buffer, Pool},
-        mpi::{Address, Communicator, Mode, Request, Requests},
-    },
+    sys::mpi::{Address, Communicator, Mode, Request, Requests},
 };
 use buffering::Needs;
 use bytemuck::{bytes_of, bytes_of_mut};
 use inbox::{Inbox, cost_of};
-use labels::{LABEL_TAGS, Label, OurLabels, TheirLabels};
+use signatures::{OurSignatures, SIGNATURE_TAGS, Signature, TheirSignatures};
 use std::{
     cell::RefCell,
     collections::{BTreeMap, BTreeSet},
@@ -27,7 +24,7 @@ use std::{
 };
 
 /// Gives a tag a new meaning.
-const DEFINITION: c_int = LABEL_TAGS;
+const DEFINITION: c_int = SIGNATURE_TAGS;
 /// Announces the tag and the length of a long message, whose chunks follow as [`Tag::Body`].
 const LONG: c_int = DEFINITION + 1;
 /// A sender that sees chunks go knows not to sleep.
@@ -39,7 +36,7 @@ pub type CommId = (u64, u64);
 /// The next message from a peer on a communicator.
 #[derive(Clone)]
 pub struct Arrival {
-    pub label: Rc<Label>,
+    pub signature: Rc<Signature>,
     pub bytes: usize,
     place: Place,
 }
@@ -60,8 +57,8 @@ struct Correspondent {
     sent: u64,
     /// How many of its messages we have taken from MPI, to receive, buffer or discard them.
     taken: u64,
-    our_labels: OurLabels,
-    their_labels: TheirLabels,
+    our_signatures: OurSignatures,
+    their_signatures: TheirSignatures,
     /// Its oldest message that MPI still holds, once we have seen it.
     next: Option<Arrival>,
 }
@@ -118,17 +115,21 @@ impl Messages {
     }
 
     fn send_copy(&self, to: &Peer, tag: c_int, data: &[u8]) -> Request {
-        let copy = Buffer::holding(Pool::Sends, data, data.len());
-        Request::with_buffer(Mode::Send, copy, self.address(to, tag))
+        Request::with_copy(Mode::Send, data, self.address(to, tag))
     }
 
     /// Sends the meaning of a tag if the peer lacks it. Returns the tag, and the message's number.
     #[inline]
-    fn begin_message(&self, to: &Peer, label: Label, requests: &mut Requests) -> (c_int, u64) {
+    fn begin_message(
+        &self,
+        to: &Peer,
+        signature: Signature,
+        requests: &mut Requests,
+    ) -> (c_int, u64) {
         self.with(to, |state| {
             let define = |text: &[u8]| requests.push(self.send_copy(to, DEFINITION, text));
             state.sent += 1;
-            (state.our_labels.tag_of(label, define), state.sent)
+            (state.our_signatures.tag_of(signature, define), state.sent)
         })
     }
 
@@ -137,7 +138,7 @@ impl Messages {
     fn peek(&self, from: &Peer) -> Option<Arrival> {
         self.with(from, |state| {
             if state.next.is_none() {
-                state.next = self.probe(from, &mut state.their_labels);
+                state.next = self.probe(from, &mut state.their_signatures);
             }
             state.next.clone()
         })
@@ -145,12 +146,12 @@ impl Messages {
 
     /// Asks MPI for the peer's next message, and reads the definitions that come before it.
     #[inline]
-    fn probe(&self, from: &Peer, labels: &mut TheirLabels) -> Option<Arrival> {
+    fn probe(&self, from: &Peer, signatures: &mut TheirSignatures) -> Option<Arrival> {
         loop {
             let envelope = self.comm.probe(Some(from.rank), None)?;
             let (tag, bytes, place) = match envelope.tag {
                 DEFINITION => {
-                    labels.define(&self.comm.receive_vec(envelope));
+                    signatures.define(&self.comm.receive_vec(envelope));
                     continue;
                 }
                 LONG => {
@@ -162,7 +163,7 @@ impl Messages {
                 }
                 tag => (tag, envelope.bytes, Place::Short(tag)),
             };
-            return Some(Arrival { label: labels.get(tag), bytes, place });
+            return Some(Arrival { signature: signatures.get(tag), bytes, place });
         }
     }
 
@@ -195,7 +196,7 @@ impl Context {
     ) -> R {
         let messages = &self.messages;
         Requests::scope(|requests| {
-            let (tag, number) = messages.begin_message(to, Label::new(comm, element), requests);
+            let (tag, number) = messages.begin_message(to, Signature::new(comm, element), requests);
             if data.len() <= self.message_chunk() {
                 requests.send(data, messages.address(to, tag));
             } else {
@@ -229,8 +230,8 @@ impl Context {
     ) -> Result<Arrival> {
         let messages = &self.messages;
         loop {
-            if let Some((label, bytes)) = messages.inbox.borrow().oldest(comm, from.rank) {
-                return Ok(Arrival { label, bytes, place: Place::Buffered });
+            if let Some((signature, bytes)) = messages.inbox.borrow().oldest(comm, from.rank) {
+                return Ok(Arrival { signature, bytes, place: Place::Buffered });
             }
             let number = messages.taken_from(from) + 1;
             let with_mpi = self.wait(call, Awaited::From(from, Item::Message(number)), || {
@@ -239,7 +240,7 @@ impl Context {
                 if is_buffered { Some(None) } else { messages.peek(from).map(Some) }
             });
             match with_mpi {
-                Some(arrival) if arrival.label.comm == comm => return Ok(arrival),
+                Some(arrival) if arrival.signature.comm == comm => return Ok(arrival),
                 Some(other) => self.buffer_message(from, &other)?,
                 None => {}
             }
@@ -258,7 +259,7 @@ impl Context {
                 }
             }
             Place::Buffered => {
-                return messages.inbox.borrow_mut().pop(arrival.label.comm, from.rank, into);
+                return messages.inbox.borrow_mut().pop(arrival.signature.comm, from.rank, into);
             }
         }
         messages.count_as_taken(from, arrival);

@@ -4,7 +4,7 @@ use super::{
     Communicator, byte, bytes_in, check, empty_status, environment, int, procmesh_source,
     procmesh_tag,
 };
-use crate::sys::memory::Buffer;
+use crate::sys::memory::{Buffer, Pool};
 use mpi::ffi;
 use std::{cell::RefCell, collections::VecDeque, ffi::c_int, marker::PhantomData, mem};
 
@@ -69,6 +69,11 @@ impl Request {
             unsafe { Self::start(mode, buffer.as_mut_ptr(), buffer.len(), byte(), address) };
         request.buffer = Some(buffer);
         request
+    }
+
+    /// Sends a copy of a short message.
+    pub fn with_copy(mode: Mode, data: &[u8], to: Address) -> Self {
+        Self::with_buffer(mode, Buffer::holding(Pool::Sends, data, data.len()), to)
     }
 
     pub fn barrier(comm: &Communicator) -> Self {

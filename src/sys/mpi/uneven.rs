@@ -35,7 +35,8 @@ impl Placement {
             *part = ptr::slice_from_raw_parts_mut(ptr::null_mut(), 0);
         }
         let counts = parts.iter().map(|part| int(part.len())).collect();
-        // MPI reaches all parts from the address of one, so each allocation must be exposed.
+        // MPI reaches all parts from the address of one, so each allocation must be exposed. The
+        // standard promises this only within one allocation; it takes a flat address space.
         let start = |part: &*mut [u8]| part.cast::<u8>().expose_provenance();
         let used = || parts.iter().filter(|part| !part.is_empty());
         let lowest = used().map(start).min().unwrap_or(0);

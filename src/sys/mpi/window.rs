@@ -223,6 +223,8 @@ pub struct SharedBlock {
     pub(in crate::sys) window: Rc<Window>,
     owner: usize,
     len: usize,
+    /// Then peers hold references to it.
+    is_published: bool,
 }
 
 impl SharedBlock {
@@ -231,7 +233,7 @@ impl SharedBlock {
     pub fn claim(window: Rc<Window>, len: usize) -> Self {
         // The other holder is the pool.
         assert!(Rc::strong_count(&window) == 2 && len <= window.capacity());
-        let mut block = Self { owner: window.me, window, len };
+        let mut block = Self { owner: window.me, window, len, is_published: false };
         block.bytes_mut().fill(0);
         block
     }
@@ -242,7 +244,7 @@ impl SharedBlock {
         let owner = self.window.index_of(owner).expect("the owner has a part in the window");
         assert!(len <= self.window.segments[owner].len());
         self.window.synchronize(barrier);
-        Self { owner, len, ..self }
+        Self { owner, len, is_published: true, ..self }
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -252,9 +254,9 @@ impl SharedBlock {
     }
 
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        assert_eq!(self.owner, self.window.me);
+        assert!(!self.is_published);
         // SAFETY: the segment is mapped and ours. Peers touch it only during a transfer that
-        // borrows this block, or once it is published.
+        // borrows this block.
         unsafe { std::slice::from_raw_parts_mut(self.window.segments[self.owner].cast(), self.len) }
     }
 }

@@ -1,6 +1,6 @@
 //! What the tags of users' messages stand for.
 //!
-//! A tag stands for a [`Label`]: a communicator and an element type, which the sender spells out in
+//! A tag stands for a [`Signature`]: a communicator and an element type, which the sender spells out in
 //! a definition the first time that it uses them. So the data needs no header, and is checked in full.
 
 use super::CommId;
@@ -8,20 +8,20 @@ use crate::runtime::Element;
 use bytemuck::{bytes_of, pod_read_unaligned};
 use std::{borrow::Cow, ffi::c_int, rc::Rc};
 
-/// The tags below this stand for labels. The oldest is given a new meaning when all are in use.
-pub const LABEL_TAGS: c_int = 32;
+/// The tags below this stand for signatures. The oldest is given a new meaning when all are in use.
+pub const SIGNATURE_TAGS: c_int = 32;
 
 /// A definition is the tag, the communicator and the element's size, and then the element's name.
 type DefinitionWords = [u64; 4];
 
 #[derive(PartialEq)]
-pub struct Label {
+pub struct Signature {
     pub(super) comm: CommId,
     pub element_size: usize,
     pub element_name: Cow<'static, str>,
 }
 
-impl Label {
+impl Signature {
     #[inline]
     pub(super) fn new(comm: CommId, element: Element) -> Self {
         Self { comm, element_size: element.size, element_name: element.name.into() }
@@ -33,45 +33,46 @@ impl Label {
     }
 }
 
-/// The labels that we have defined for one peer, by tag.
+/// The signatures that we have defined for one peer, by tag.
 #[derive(Default)]
-pub struct OurLabels {
-    by_tag: Vec<Label>,
+pub struct OurSignatures {
+    by_tag: Vec<Signature>,
     definitions: usize,
 }
 
-impl OurLabels {
-    /// If the label has no tag yet, this first has `send` post its definition.
+impl OurSignatures {
+    /// If the signature has no tag yet, this first has `send` post its definition.
     #[inline]
-    pub fn tag_of(&mut self, label: Label, send: impl FnOnce(&[u8])) -> c_int {
-        if let Some(tag) = self.by_tag.iter().position(|known| *known == label) {
+    pub fn tag_of(&mut self, signature: Signature, send: impl FnOnce(&[u8])) -> c_int {
+        if let Some(tag) = self.by_tag.iter().position(|known| *known == signature) {
             return tag as c_int;
         }
-        let tag = self.definitions % LABEL_TAGS as usize;
+        let tag = self.definitions % SIGNATURE_TAGS as usize;
         self.definitions += 1;
-        let (team, number) = label.comm;
-        let words: DefinitionWords = [tag as u64, team, number, label.element_size as u64];
-        send(&[bytes_of(&words), label.element_name.as_bytes()].concat());
-        put(&mut self.by_tag, tag, label);
+        let (team, number) = signature.comm;
+        let words: DefinitionWords = [tag as u64, team, number, signature.element_size as u64];
+        send(&[bytes_of(&words), signature.element_name.as_bytes()].concat());
+        put(&mut self.by_tag, tag, signature);
         tag as c_int
     }
 }
 
-/// The labels that one peer has defined for us, by tag.
+/// The signatures that one peer has defined for us, by tag.
 #[derive(Default)]
-pub struct TheirLabels(Vec<Rc<Label>>);
+pub struct TheirSignatures(Vec<Rc<Signature>>);
 
-impl TheirLabels {
+impl TheirSignatures {
     pub fn define(&mut self, definition: &[u8]) {
         let (words, name) = definition.split_at(size_of::<DefinitionWords>());
         let [tag, team, number, size]: DefinitionWords = pod_read_unaligned(words);
         let element_name = String::from_utf8_lossy(name).into_owned().into();
-        let label = Label { comm: (team, number), element_size: size as usize, element_name };
-        put(&mut self.0, tag as usize, Rc::new(label));
+        let signature =
+            Signature { comm: (team, number), element_size: size as usize, element_name };
+        put(&mut self.0, tag as usize, Rc::new(signature));
     }
 
     #[inline]
-    pub fn get(&self, tag: c_int) -> Rc<Label> {
+    pub fn get(&self, tag: c_int) -> Rc<Signature> {
         self.0[tag as usize].clone()
     }
 }

@@ -63,6 +63,7 @@ mod elements;
 mod error;
 
 pub use array::{DistArray, Layout, Patch, Split, exchange_halos, exchange_halos_while};
+pub use array::{Float, Number};
 pub use comm::{Comm, Max, Min, Product, Reduction, Sum, run, run_with_threading};
 pub use elements::{Elements, ElementsMut};
 pub use error::{Error, Report, Result};

@@ -3,14 +3,20 @@
 //! Each operation has a file, with its call on an array, its call on the caller's own views, and the
 //! one type-erased form that both end in.
 
+mod accumulator;
 mod all_gather;
+mod argmax;
 mod dist_array;
+mod dot;
 mod erased;
+mod exact;
 mod fold;
 mod gather;
 mod halo;
 mod layout;
 mod movement;
+mod number;
+mod pairwise;
 mod patch;
 mod redistribute;
 mod reduce;
@@ -21,6 +27,7 @@ mod split;
 pub use dist_array::DistArray;
 pub use halo::{exchange_halos, exchange_halos_while};
 pub use layout::Layout;
+pub use number::{Float, Number};
 pub use patch::Patch;
 pub use split::Split;
 

@@ -1,7 +1,10 @@
 //! Sums and other reductions of a whole array, which count each element once in spite of ghosts
 //! and replicas.
 
-use super::{DistArray, Layout};
+use super::{
+    DistArray, Layout,
+    pairwise::{Run, in_lanes, pairwise},
+};
 use crate::{
     comm::{Max, Min, Payload, Reduction, Sum},
     elements::without_ghosts,
@@ -10,7 +13,7 @@ use crate::{
     sys::mpi::vectorized,
 };
 use bytemuck::{Pod, pod_read_unaligned};
-use ndarray::{ArrayView, Axis, Dimension};
+use ndarray::{ArrayView, Dimension};
 
 impl<D: Dimension> Layout<D> {
     /// Combines all elements with [`Sum`], [`Min`] or another reduction, and gives every member the
@@ -33,25 +36,30 @@ impl<D: Dimension> Layout<D> {
         let call = call!("reduce", op, element, layout; [layout.in_call(number), None]);
         let cells = self.counted_cells(&call, block)?;
         let Some(exact) = R::EXACT else {
-            return self.reduce_cells(&call, cells, combine_run::<T, R>, R::combine);
+            let partial = cells.map(|cells| pairwise([cells], combine_batch::<T, R>, R::combine));
+            return self.join_partials(&call, partial, R::combine);
         };
         let join = |a, b| exact.arithmetic.apply(a, b);
-        let total = self.reduce_cells(&call, cells, |run| exact.total(run), join)?;
-        total.map(exact.narrow).transpose()
+        let partial =
+            cells.map(|cells| pairwise([cells], |batch| exact.total(batch.as_flattened()), join));
+        self.join_partials(&call, partial, join)?.map(exact.narrow).transpose()
     }
 
-    /// Turns each run of cells into a partial result with `of_run`, and joins those of all ranks.
-    fn reduce_cells<T: Pod, A: Pod>(
+    /// Agrees on `call`, and joins the partial results of the members that have one.
+    #[inline]
+    pub(super) fn join_partials<A: Pod>(
         &self,
         call: &Call,
-        cells: Option<ArrayView<'_, T, D>>,
-        of_run: impl Fn(&[T]) -> A + Copy,
-        join: impl Fn(A, A) -> A + Copy,
+        partial: Option<A>,
+        join: impl Fn(A, A) -> A,
     ) -> Result<Option<A>> {
-        let partial = cells.map(|cells| pairwise(cells, of_run, join));
+        let team = self.mesh().member_team()?;
+        if size_of::<A>() > team.context().value_limit() {
+            team.agree(call, Ok(()))?;
+            return Ok(self.mesh().comm()?.merge_in_rank_order(call, partial, join));
+        }
         let join_into = |into: &mut [A], from: &[A]| into[0] = join(into[0], from[0]);
-        let total =
-            Payload::fold(self.mesh().member_team()?, call, false, partial.as_slice(), join_into)?;
+        let total = Payload::fold(team, call, false, partial.as_slice(), join_into)?;
         Ok(total.bytes().map(pod_read_unaligned))
     }
 
@@ -66,73 +74,31 @@ impl<D: Dimension> Layout<D> {
         let margins = self.0.check(Element::of::<T>()).and_then(|()| self.0.margins(block.shape()));
         let margins = margins.map_err(|error| team.refuse(call, error))?;
         let cells = without_ghosts(block, margins);
-        let blocks = &self.0.distribution;
-        let is_original = blocks.replicas() == 1
-            || blocks.place(self.mesh().process_id()).is_some_and(|place| place.replica == 0);
-        Ok((is_original && !cells.is_empty()).then_some(cells))
+        Ok((self.holds_original() && !cells.is_empty()).then_some(cells))
+    }
+
+    /// Whether this rank is a member, and in replica 0.
+    pub(super) fn holds_original(&self) -> bool {
+        let (mesh, blocks) = (self.mesh(), &self.0.distribution);
+        let is_first = || blocks.place(mesh.process_id()).is_some_and(|place| place.replica == 0);
+        mesh.is_member() && (blocks.replicas() == 1 || is_first())
     }
 }
 
-/// Halves the cells down to short runs, so that rounding grows only with the logarithm of their
-/// number. There is at least one.
-fn pairwise<T: Pod, D: Dimension, A>(
-    mut cells: ArrayView<'_, T, D>,
-    of_run: impl Fn(&[T]) -> A + Copy,
-    join: impl Fn(A, A) -> A + Copy,
-) -> A {
-    const LEAF_BYTES: usize = 16 << 10;
-    let (shape, strides) = (cells.shape(), cells.strides());
-    let long_axes = || (0..shape.len()).filter(|&axis| shape[axis] > 1);
-    let stride = |&axis: &usize| strides[axis].unsigned_abs();
-    if cells.len() > LEAF_BYTES / size_of::<T>()
-        && let Some(outermost) = long_axes().max_by_key(stride)
-    {
-        let (low, high) = cells.clone().split_at(Axis(outermost), shape[outermost] / 2);
-        return join(pairwise(low, of_run, join), pairwise(high, of_run, join));
-    }
-    if let Some(run) = cells.as_slice_memory_order() {
-        return of_run(run);
-    }
-    let innermost = long_axes().min_by_key(stride).expect("a single cell is a slice");
-    if strides[innermost] < 0 {
-        cells.invert_axis(Axis(innermost));
-    }
-    let total = if cells.strides()[innermost] == 1 {
-        let rows = cells.lanes(Axis(innermost)).into_iter();
-        rows.map(|row| of_run(row.to_slice().expect("a stride of 1"))).reduce(join)
-    } else {
-        cells.iter().map(|&cell| of_run(&[cell])).reduce(join)
-    };
-    total.expect("at least one cell")
-}
-
-/// Combines a run that is not empty. It begins with the run's own values, since no complex number
-/// leaves every other as it is: 1 × ∞ has a NaN in it.
 #[inline]
-fn combine_run<T: Pod, R: Reduction<T>>(run: &[T]) -> T {
-    const LANES: usize = 16;
-    let in_order = |first: T, rest: &[T]| rest.iter().fold(first, |a, &b| R::combine(a, b));
-    let (chunks, rest) = run.as_chunks::<LANES>();
-    let [first, chunks @ ..] = chunks else { return in_order(run[0], &run[1..]) };
+fn combine_batch<T: Pod, R: Reduction<T>>(batch: &[Run<T, 1>]) -> T {
+    if !R::IS_ORDER_FREE {
+        return in_lanes(batch, |[cell]| cell, R::combine);
+    }
     vectorized(
         #[inline(always)]
         || {
-            if R::IS_ORDER_FREE {
-                return in_order(run[0], &run[1..]);
+            let (mut total, mut taken) = (batch[0][0][0], 1);
+            for [run] in batch {
+                total = run[taken..].iter().fold(total, |a, &b| R::combine(a, b));
+                taken = 0;
             }
-            // The compiler may not reorder floats, but it can put independent lanes in a vector.
-            let mut lanes = *first;
-            for chunk in chunks {
-                for lane in 0..LANES {
-                    lanes[lane] = R::combine(lanes[lane], chunk[lane]);
-                }
-            }
-            for half in [8, 4, 2, 1] {
-                for lane in 0..half {
-                    lanes[lane] = R::combine(lanes[lane], lanes[half + lane]);
-                }
-            }
-            in_order(lanes[0], rest)
+            total
         },
     )
 }

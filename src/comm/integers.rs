@@ -4,7 +4,11 @@ use crate::{
     error::{Error, Result},
     sys::mpi::vectorized,
 };
+use bytemuck::cast_slice;
 use std::any::type_name;
+
+/// The halves of so many words cannot overflow a word.
+const MOST_VALUES: usize = 1 << 16;
 
 /// An operation whose result can outgrow its operands.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,7 +39,7 @@ pub struct Exact<T> {
     pub narrow: fn(i128) -> Result<T>,
     /// A number that no value's magnitude is above.
     pub bound: fn(&[T]) -> u64,
-    sum: fn(&[T]) -> i128,
+    sum: fn(&[&[T]]) -> i128,
 }
 
 impl<T: Integer> Exact<T> {
@@ -46,13 +50,15 @@ impl<T: Integer> Exact<T> {
 }
 
 impl<T: Copy> Exact<T> {
-    /// The sum or the product of `values`.
+    /// The sum or the product of some runs of values, which hold at most [`MOST_VALUES`] together.
     #[inline]
-    pub fn total(&self, values: &[T]) -> i128 {
+    pub fn total(&self, runs: &[&[T]]) -> i128 {
         match self.arithmetic {
-            Arithmetic::Add => (self.sum)(values),
-            Arithmetic::Multiply => values
+            Arithmetic::Add => (self.sum)(runs),
+            Arithmetic::Multiply => runs
                 .iter()
+                .copied()
+                .flatten()
                 .fold(1, |product, &value| self.arithmetic.apply(product, (self.widen)(value))),
         }
     }
@@ -68,12 +74,12 @@ pub trait Integer: Copy + TryFrom<i128> {
     const LIMIT: u64;
     fn widen(self) -> i128;
     fn bound(values: &[Self]) -> u64;
-    fn sum(values: &[Self]) -> i128;
+    fn sum(runs: &[&[Self]]) -> i128;
 }
 
-/// `$lane` is the unsigned type, of at least 32 bits, in which values are added.
+/// `$word` is the unsigned type, of at least 32 bits, in which values are added.
 macro_rules! integers {
-    ($($type:ty: $unsigned:ty, $lane:ty;)*) => {$(
+    ($($type:ty: $unsigned:ty, $word:ty;)*) => {$(
         impl Integer for $type {
             const LIMIT: u64 = <$type>::MAX as u64;
 
@@ -92,31 +98,42 @@ macro_rules! integers {
                 )
             }
 
-            /// Vectors have no wide carry. So each lane keeps a sum that wraps and the sum of the
-            /// values' upper halves, which tells how often it has wrapped.
+            /// Vectors have no wide carry. So we keep a sum of words that wraps, and the sum of their
+            /// upper halves, from which that of the lower halves follows. Narrow values are read
+            /// several to a word, since widening each would take longer than adding it.
             #[inline]
-            fn sum(values: &[Self]) -> i128 {
-                const HALF: u32 = <$lane>::BITS / 2;
-                /// So many halves cannot overflow a lane.
-                const RUN: usize = 1 << 16;
-                let mut total = 0;
-                for run in values.chunks(RUN) {
-                    let (wrapped, upper) = vectorized(
-                        #[inline(always)]
-                        || {
-                            let (mut wrapped, mut upper): ($lane, $lane) = (0, 0);
-                            for value in run {
-                                let above_least = value.wrapping_sub(Self::MIN) as $unsigned as $lane;
-                                wrapped = wrapped.wrapping_add(above_least);
-                                upper += above_least >> HALF;
+            fn sum(runs: &[&[Self]]) -> i128 {
+                const HALF: u32 = <$word>::BITS / 2;
+                const PER_WORD: usize = size_of::<$word>() / size_of::<$type>();
+                const EVEN_BYTES: $word = 0x00ff_00ff;
+                // Flipping its sign bit makes a value its distance from the least one.
+                const SIGN_BITS: $word =
+                    <$word>::MAX / <$unsigned>::MAX as $word * (<$type>::MIN as $unsigned as $word);
+                let (wrapped, upper, left_over, words) = vectorized(
+                    #[inline(always)]
+                    || {
+                        let (mut wrapped, mut upper): ($word, $word) = (0, 0);
+                        let (mut left_over, mut words) = (0, 0);
+                        for run in runs {
+                            let (whole, rest) = run.as_chunks::<PER_WORD>();
+                            for &bytes in cast_slice(whole) {
+                                let mut word = <$word>::from_ne_bytes(bytes) ^ SIGN_BITS;
+                                if PER_WORD == 4 {
+                                    word = (word & EVEN_BYTES) + (word >> 8 & EVEN_BYTES);
+                                }
+                                wrapped = wrapped.wrapping_add(word);
+                                upper += word >> HALF;
                             }
-                            (wrapped, upper)
-                        },
-                    );
-                    let lower = wrapped.wrapping_sub(upper << HALF);
-                    total += ((upper as i128) << HALF) + lower as i128;
-                }
-                total + values.len() as i128 * Self::MIN as i128
+                            left_over += rest.iter().map(|&value| value as i64).sum::<i64>();
+                            words += whole.len();
+                        }
+                        (wrapped, upper, left_over, words)
+                    },
+                );
+                assert!(words <= MOST_VALUES);
+                let lower = wrapped.wrapping_sub(upper << HALF) as i128;
+                let upper = (upper as i128) << if PER_WORD == 1 { HALF } else { 0 };
+                upper + lower + i128::from(left_over) + (words * PER_WORD) as i128 * Self::MIN as i128
             }
         }
     )*};
@@ -132,11 +149,12 @@ mod tests {
     use super::Integer;
 
     fn check<T: Integer>(edges: [T; 2], mut random: impl FnMut() -> T) {
-        for len in [0, 1, 33, (1 << 17) + 5] {
+        for len in [0, 1, 33, super::MOST_VALUES] {
             let mixed = (0..len).map(|_| random()).collect();
             for values in [vec![edges[0]; len], vec![edges[1]; len], mixed] {
                 let wide = || values.iter().map(|value| value.widen());
-                assert_eq!(T::sum(&values), wide().sum());
+                let (first, second) = values.split_at(len / 3);
+                assert_eq!(T::sum(&[first, second]), wide().sum());
                 let greatest = wide().map(i128::abs).max().unwrap_or(0);
                 assert!((greatest..=2 * greatest).contains(&T::bound(&values).into()));
             }

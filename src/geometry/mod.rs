@@ -25,5 +25,5 @@ pub(crate) use doubling::doubling_plans;
 pub(crate) use draw::draw_table;
 pub(crate) use plan::{Halo, Piece, Plan, Repeat, Replica, Route};
 pub(crate) use region::{
-    Dims, Offsets, Region, Slabs, list, padded, ravel, row_major_strides, shape_of, volume,
+    Dims, Offsets, Region, Slabs, list, padded, ravel, row_major_strides, shape_of, unravel, volume,
 };

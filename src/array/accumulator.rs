@@ -1,0 +1,141 @@
+//! A sum of floats with no rounding: a fixed-point number wide enough for every `f64`.
+
+use super::number::{Real, power_of_two};
+use crate::sys::mpi::vectorized;
+use bytemuck::{Pod, Zeroable};
+
+/// Enough for the 2098 bits that an `f64` can set, and for the carries of any number of terms.
+const DIGITS: usize = 68;
+const DIGIT_BITS: usize = 32;
+const EXPONENT_OF_INFINITY: u32 = 2047;
+
+/// An [`Accumulator`] whose carries are done, so that its digits are short.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Packed {
+    digits: [i64; DIGITS],
+    not_finite: f64,
+}
+
+pub struct Accumulator {
+    /// Digit `i` counts units of 2^(32 i - 1074). Each has room to put off its carry.
+    digits: [i128; DIGITS],
+    /// The ordinary sum of the infinities and NaNs.
+    not_finite: f64,
+}
+
+impl Accumulator {
+    /// The most values for one [`add_all`](Self::add_all).
+    pub const GROUP: usize = 256;
+
+    pub fn new() -> Self {
+        Self { digits: [0; DIGITS], not_finite: 0.0 }
+    }
+
+    #[inline]
+    fn add(&mut self, value: f64) {
+        let (bits, exponent) = (value.to_bits(), exponent(value.to_bits()));
+        if exponent == EXPONENT_OF_INFINITY {
+            return self.not_finite += value;
+        }
+        let is_normal = exponent > 0;
+        let mantissa = (bits & ((1 << 52) - 1) | u64::from(is_normal) << 52) as i64;
+        let signed = if value.is_sign_negative() { -mantissa } else { mantissa };
+        let position = exponent as usize - usize::from(is_normal);
+        let weight = 1i64 << (position % DIGIT_BITS);
+        self.digits[position / DIGIT_BITS] += i128::from(signed) * i128::from(weight);
+    }
+
+    #[inline]
+    pub fn add_all(&mut self, values: &[f64]) {
+        assert!(values.len() <= Self::GROUP);
+        let two_sums = vectorized(
+            #[inline(always)]
+            || as_two_sums(values),
+        );
+        two_sums.as_ref().map_or(values, |sums| sums).iter().for_each(|&value| self.add(value));
+    }
+
+    /// The form in which sums travel between ranks.
+    pub fn pack(self) -> Packed {
+        Packed { digits: carried(self.digits), not_finite: self.not_finite }
+    }
+}
+
+impl Packed {
+    pub fn join(self, other: Self) -> Self {
+        let (mut digits, others) = (self.digits, other.digits);
+        digits.iter_mut().zip(others).for_each(|(digit, other)| *digit += other);
+        Self { digits, not_finite: self.not_finite + other.not_finite }
+    }
+
+    /// The nearest `R`, and of two the even one.
+    pub fn round<R: Real>(self) -> R {
+        let Self { digits, not_finite } = self;
+        if not_finite != 0.0 {
+            // The bits of a NaN would depend on the order of the terms.
+            return R::from_f64(if not_finite.is_nan() { f64::NAN } else { not_finite });
+        }
+        let (mut digits, mut sign) = (carried(digits.map(i128::from)), 1.0);
+        if digits[DIGITS - 1] < 0 {
+            (digits, sign) = (carried(digits.map(|digit| -i128::from(digit))), -1.0);
+        }
+        // Three digits hold more bits than any float. The rest only matter for breaking a tie.
+        let lowest = digits.iter().rposition(|&digit| digit != 0).unwrap_or(0).saturating_sub(2);
+        let append = |upper: u128, &digit: &i64| upper << DIGIT_BITS | digit as u128;
+        let leading = digits[lowest..lowest + 3].iter().rev().fold(0, append);
+        let has_more = digits[..lowest].iter().any(|&digit| digit != 0);
+        // The unit of the lowest digit may be too small for a normal float, but its root is not.
+        let root_of_unit = power_of_two(((lowest * DIGIT_BITS) as i32 - 1074) / 2);
+        R::from_f64(sign * R::round(leading | u128::from(has_more)) * root_of_unit * root_of_unit)
+    }
+}
+
+/// The same number with every digit within `0..2^32`, but for the last, which has the sign.
+fn carried(digits: [i128; DIGITS]) -> [i64; DIGITS] {
+    let mut carry = 0;
+    let mut digits = digits.map(|digit| {
+        let sum = digit + carry;
+        carry = sum >> DIGIT_BITS;
+        i64::from(sum as u32)
+    });
+    digits[DIGITS - 1] += (carry as i64) << DIGIT_BITS;
+    digits
+}
+
+#[inline(always)]
+fn exponent(bits: u64) -> u32 {
+    (bits >> 52) as u32 & EXPONENT_OF_INFINITY
+}
+
+/// Two floats whose sum is exactly that of up to 256 values, if those are of like size.
+///
+/// Adding a large number and taking it away again cuts each value at the same bit. The upper parts
+/// have at most 44 bits, and so do the lower ones if the exponents differ by at most 36. So neither
+/// sum rounds, in any order, and both can be taken in vectors.
+#[inline(always)]
+fn as_two_sums(values: &[f64]) -> Option<[f64; 2]> {
+    const LANES: usize = 16;
+    let (mut least, mut greatest) = (EXPONENT_OF_INFINITY, 0);
+    for value in values {
+        greatest = greatest.max(exponent(value.to_bits()));
+        // A zero wraps around, and so is not the least.
+        least = least.min(exponent(value.to_bits().wrapping_sub(1)));
+    }
+    if greatest > least + 36 || greatest + 9 >= EXPONENT_OF_INFINITY {
+        return None;
+    }
+    let large = 1.5 * power_of_two(greatest as i32 + 9 - 1023);
+    let (mut uppers, mut lowers) = ([0.0; LANES], [0.0; LANES]);
+    let mut add = |lane: usize, value: f64| {
+        let upper = (value + large) - large;
+        uppers[lane] += upper;
+        lowers[lane] += value - upper;
+    };
+    let (chunks, rest) = values.as_chunks::<LANES>();
+    for chunk in chunks {
+        chunk.iter().enumerate().for_each(|(lane, &value)| add(lane, value));
+    }
+    rest.iter().enumerate().for_each(|(lane, &value)| add(lane, value));
+    Some([uppers.iter().sum(), lowers.iter().sum()])
+}

@@ -4,12 +4,12 @@ use super::{Block, Layout};
 use crate::{
     elements::without_ghosts,
     error::{Error, Result, check_shape},
-    geometry::{Dims, volume},
+    geometry::volume,
     runtime::{Call, Element, Team, call},
     sys::mpi::{Storage, Window},
 };
 use bytemuck::Pod;
-use ndarray::{ArrayView, ArrayViewMut, Dimension, IntoDimension};
+use ndarray::{ArrayView, ArrayViewMut, Dimension};
 use std::{fmt, marker::PhantomData, rc::Rc};
 
 /// An array spread over a mesh. Each rank holds its block, with any ghosts around it, and lends it
@@ -48,8 +48,8 @@ use std::{fmt, marker::PhantomData, rc::Rc};
 /// ```
 #[doc(alias = "DTensor", alias = "PencilArray")]
 pub struct DistArray<T, D> {
-    layout: Layout<D>,
-    storage: Storage,
+    pub(super) layout: Layout<D>,
+    pub(super) storage: Storage,
     /// The same on all members, and another for each of their arrays.
     number: u64,
     element: PhantomData<T>,
@@ -65,33 +65,7 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
     /// Collective over the mesh.
     pub fn from_fn(layout: &Layout<D>, mut value_at: impl FnMut(D::Pattern) -> T) -> Result<Self> {
         let mut array = Self::allocate("DistArray::from_fn", layout, Ok(()))?;
-        let region = &layout.0.region;
-        let mut index: D =
-            super::layout::dimension(&region.iter().map(|range| range.start).collect::<Dims>());
-        let mut block = array.local_mut();
-        let Some(last) = region.len().checked_sub(1).filter(|_| !block.is_empty()) else {
-            block
-                .iter_mut()
-                .filter(|_| layout.mesh().is_member())
-                .for_each(|cell| *cell = value_at(index.clone().into_pattern()));
-            return Ok(array);
-        };
-        for row in block.rows_mut() {
-            for (cell, at) in
-                row.into_slice().expect("a block is row-major").iter_mut().zip(region[last].clone())
-            {
-                // Known at compile time, unlike `last`, so the index can stay in registers.
-                let last = index.ndim() - 1;
-                index[last] = at;
-                *cell = value_at(index.clone().into_pattern());
-            }
-            for (at, range) in index.slice_mut().iter_mut().zip(region).rev().skip(1) {
-                *at = if *at + 1 < range.end { *at + 1 } else { range.start };
-                if *at != range.start {
-                    break;
-                }
-            }
-        }
+        array.indexed_iter_mut().for_each(|(index, cell)| *cell = value_at(index));
         Ok(array)
     }
 
@@ -181,17 +155,6 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
         padded_mut(&self.layout, &mut self.storage)
     }
 
-    /// The cells of this rank's block with their global indices, in row-major order. Local.
-    pub fn indexed_iter(&self) -> impl Iterator<Item = (D::Pattern, &T)> {
-        global_indices(&self.layout).zip(self.local())
-    }
-
-    /// [`indexed_iter`](Self::indexed_iter), to write. Local.
-    pub fn indexed_iter_mut(&mut self) -> impl Iterator<Item = (D::Pattern, &mut T)> {
-        global_indices(&self.layout)
-            .zip(without_ghosts(padded_mut(&self.layout, &mut self.storage), &self.layout.0.widths))
-    }
-
     /// Lends the block to an operation that reads it.
     #[inline]
     pub(crate) fn reading<R>(&self, operation: impl FnOnce(Block) -> R) -> R {
@@ -230,12 +193,6 @@ fn padded_mut<'a, T: Pod, D: Dimension>(
 ) -> ArrayViewMut<'a, T, D> {
     ArrayViewMut::from_shape(layout.padded_dim(), storage.values_mut())
         .expect("the storage fills the shape")
-}
-
-fn global_indices<D: Dimension>(layout: &Layout<D>) -> impl Iterator<Item = D::Pattern> {
-    ndarray::indices(layout.local_dim())
-        .into_iter()
-        .map_while(|local| layout.to_global(local.into_dimension()))
 }
 
 impl<T: Pod + fmt::Debug, D: Dimension> fmt::Debug for DistArray<T, D> {

@@ -14,6 +14,7 @@ use ndarray::{ArrayRef, Dimension};
 use std::{
     fmt,
     hash::{Hash, Hasher},
+    ops::Range,
 };
 
 /// Each copy of the array that a block's ghosts reach into is one more piece to plan.
@@ -28,6 +29,8 @@ pub struct ErasedLayout {
     pub shape: Dims,
     /// Our block, in global indices.
     pub(super) region: Region,
+    /// The same with its ghosts, which may lie outside the array.
+    pub(super) padded_region: Box<[Range<isize>]>,
     pub(super) local_shape: Dims,
     pub(super) padded_shape: Dims,
     /// The ghosts that our block really has: none outside the mesh or with a bad halo.
@@ -55,7 +58,11 @@ impl ErasedLayout {
             Dims::from_elem(0, shape.len())
         };
         let local_shape = shape_of(&region);
+        let with_ghosts = |(range, &width): (&Range<usize>, &usize)| {
+            range.start as isize - width as isize..(range.end + width) as isize
+        };
         Self {
+            padded_region: region.iter().zip(&widths).map(with_ghosts).collect(),
             digest: digest(&(mesh.parent_digest(), &distribution, &halo, is_shared)),
             padded_shape: padded(&local_shape, &widths),
             plans: PlanCache::default(),

@@ -174,7 +174,9 @@ fn exchange(
     layouts: &[&ErasedLayout],
     ends: &[Endpoints],
 ) -> Result<()> {
-    if let Some((team, plan)) = prepare((call, key), element, layouts, ends, false)? {
+    if let Some((team, plan)) =
+        prepare((call, key), element, layouts, ends, (Operation::Replace, false))?
+    {
         plan[0].exchange(call, team, ends, None);
     }
     Ok(())
@@ -187,7 +189,8 @@ fn exchange_while<T: Pod, D: Dimension, R>(
     work: impl FnOnce(&[Field<T, D>]) -> R,
 ) -> Result<R> {
     let layouts: PerArray<_> = fields.iter().map(|field| field.layout).collect();
-    let prepared = prepare((call, key), Element::of::<T>(), &layouts, &endpoints(fields), true)?;
+    let (element, how) = (Element::of::<T>(), (Operation::Replace, true));
+    let prepared = prepare((call, key), element, &layouts, &endpoints(fields), how)?;
     Ok(match prepared {
         Some((team, plan)) => plan[0].exchange_while(call, team, fields, endpoints, work),
         None => work(fields),
@@ -196,26 +199,28 @@ fn exchange_while<T: Pod, D: Dimension, R>(
 
 /// Checks the blocks, and finds or makes the plan. A rank outside the mesh has none.
 #[inline]
-fn prepare<'l>(
+pub(super) fn prepare<'l>(
     (call, key): (&Call, u64),
     element: Element,
     layouts: &[&'l ErasedLayout],
     ends: &[Endpoints],
-    overlaps: bool,
+    (operation, overlaps): (Operation, bool),
 ) -> Result<Option<(&'l Team, Steps)>> {
     let Some(first) = layouts.first() else { return Ok(None) };
     let fits = layouts.iter().zip(ends).try_for_each(|(layout, [block, _])| {
-        layout.check(element)?;
         layout.check_same_mesh(first)?;
-        check_shape("the block with its ghosts", &layout.padded_shape, block.view.shape())
+        layout.check_padded(element, block.view.shape())
     });
     let Some(team) = first.mesh.team() else { return fits.map(|()| None) };
     team.agree_once(call, key, fits)?;
     let plan = first.plans.get(key, ends, || {
         let (me, check) = (first.mesh.process_id(), Check::Neighbors { overlaps });
-        let plan_of = |layout: &&ErasedLayout| Plan::halo(&layout.distribution, &layout.halo, me);
+        let plan_of = |layout: &&ErasedLayout| match operation {
+            Operation::Replace => Plan::halo(&layout.distribution, &layout.halo, me),
+            Operation::Combine => Plan::accumulation(&layout.distribution, &layout.halo, me),
+        };
         let plans: Vec<Plan> = layouts.iter().map(plan_of).collect();
-        vec![CompiledPlan::new(&plans, ends, first.mesh.parent(), check, Operation::Replace)]
+        vec![CompiledPlan::new(&plans, ends, first.mesh.parent(), check, operation)]
     });
     Ok(Some((team, plan)))
 }
@@ -234,6 +239,12 @@ impl ErasedLayout {
     }
 
     #[inline]
+    pub(super) fn check_padded(&self, element: Element, shape: &[usize]) -> Result<()> {
+        self.check(element)?;
+        check_shape("the block with its ghosts", &self.padded_shape, shape)
+    }
+
+    #[inline]
     fn check_same_mesh(&self, other: &Self) -> Result<()> {
         let identity = |layout: &Self| (layout.mesh.parent_digest(), layout.mesh.unique_id());
         if identity(self) == identity(other) {
@@ -248,7 +259,11 @@ impl ErasedLayout {
     }
 
     #[inline]
-    fn with_ghosts<'a>(&'a self, view: RawView<'a>, window: Option<&'a Window>) -> Endpoints<'a> {
+    pub(super) fn with_ghosts<'a>(
+        &'a self,
+        view: RawView<'a>,
+        window: Option<&'a Window>,
+    ) -> Endpoints<'a> {
         [Endpoint { view, origin: &self.widths, window }; 2]
     }
 }

@@ -3,7 +3,7 @@
 use super::{ErasedLayout, Split, split::distribute};
 use crate::{
     error::{Error, Result, check_count, check_index},
-    geometry::{Distribution, Halo, list},
+    geometry::{Cuts, Distribution, Halo, list},
     mesh::ProcessMesh,
     runtime::call,
 };
@@ -158,6 +158,25 @@ impl<D: Dimension> Layout<D> {
     /// The shape of the whole array. Local.
     pub fn shape(&self) -> &[usize] {
         &self.0.shape
+    }
+
+    /// How each axis is cut. A split has sizes only where it is not the even one. Local.
+    pub fn splits(&self) -> Vec<Split> {
+        let split = |cuts: &Cuts| {
+            let split = Split::over(cuts.dims.iter().map(|&dim| &self.mesh().dim_names()[dim]));
+            if cuts.is_even() { split } else { split.with_sizes(cuts.sizes()) }
+        };
+        self.0.distribution.axes.iter().map(split).collect()
+    }
+
+    /// The number of ghosts at each end of each axis. Local.
+    pub fn halo_widths(&self) -> &[usize] {
+        &self.0.halo.widths
+    }
+
+    /// Whether each axis wraps around. Local.
+    pub fn periodic(&self) -> &[bool] {
+        &self.0.halo.periodic
     }
 
     /// The shape of the whole array, as ndarray's constructors take it. Local.

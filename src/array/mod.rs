@@ -3,6 +3,7 @@
 //! Each operation has a file, with its call on an array, its call on the caller's own views, and the
 //! one type-erased form that both end in.
 
+mod accumulate;
 mod accumulator;
 mod all_gather;
 mod argmax;
@@ -13,6 +14,7 @@ mod exact;
 mod fold;
 mod gather;
 mod halo;
+mod indexing;
 mod layout;
 mod movement;
 mod number;

@@ -40,6 +40,11 @@ impl Split {
     pub fn with_sizes(self, sizes: impl IntoIterator<Item: Borrow<usize>>) -> Self {
         Self { sizes: Some(list(sizes)), ..self }
     }
+
+    /// The mesh dimensions that cut the axis.
+    pub fn dims(&self) -> &[String] {
+        &self.dims
+    }
 }
 
 impl From<&str> for Split {

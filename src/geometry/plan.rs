@@ -93,6 +93,16 @@ impl Plan {
         Planner { have: blocks, want: blocks, halo: Some(halo), replica: Replica::Own, me }.plan()
     }
 
+    /// Takes the ghosts to the cells that they mirror, except those around an empty block.
+    pub fn accumulation(blocks: &Distribution, halo: &Halo, me: usize) -> Self {
+        if blocks.region_of(me).is_none_or(|block| volume(&shape_of(&block)) == 0) {
+            return Self::default();
+        }
+        let mut plan = Self::halo(blocks, halo, me).reversed();
+        plan.receives.retain(|route| volume(&route.peer_block) > 0);
+        plan
+    }
+
     /// The same cells, moving the other way. Several may then have one destination.
     pub fn reversed(mut self) -> Self {
         swap(&mut self.sends, &mut self.receives);

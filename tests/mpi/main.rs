@@ -25,6 +25,7 @@ mod programs;
 #[path = "../common/python.rs"]
 mod python;
 mod random_arrays;
+mod random_solvers;
 mod recovery;
 mod reports;
 mod soak;

@@ -15,14 +15,14 @@ const UNTOUCHED: u64 = u64::MAX;
 
 /// A layout, with all that the test works out about it by itself.
 pub struct Case {
-    layout: Layout<IxDyn>,
-    shape: Vec<usize>,
+    pub layout: Layout<IxDyn>,
+    pub shape: Vec<usize>,
     /// `None` outside the mesh.
-    block: Option<Vec<Range<usize>>>,
-    replica: usize,
-    widths: Vec<usize>,
-    periodic: Vec<bool>,
-    corners: bool,
+    pub block: Option<Vec<Range<usize>>>,
+    pub replica: usize,
+    pub widths: Vec<usize>,
+    pub periodic: Vec<bool>,
+    pub corners: bool,
 }
 
 /// Derived from `line` with no communication: some of its ranks, factored and reordered.
@@ -94,12 +94,12 @@ impl Case {
     }
 
     /// Replicas differ, to show which one was read.
-    fn value(&self, index: &[usize], replica: usize) -> u64 {
+    pub fn value(&self, index: &[usize], replica: usize) -> u64 {
         (1 + index.iter().zip(&self.shape).fold(0, |flat, (at, len)| flat * len + at)
             + 1_000_000 * replica) as u64
     }
 
-    fn serial(&self, region: &[Range<usize>], replica: usize) -> ArrayD<u64> {
+    pub fn serial(&self, region: &[Range<usize>], replica: usize) -> ArrayD<u64> {
         ArrayD::from_shape_fn(region.iter().map(Range::len).collect::<Vec<_>>(), |index| {
             self.value(
                 &region
@@ -112,7 +112,7 @@ impl Case {
         })
     }
 
-    fn everything(&self) -> Vec<Range<usize>> {
+    pub fn everything(&self) -> Vec<Range<usize>> {
         self.shape.iter().map(|&len| 0..len).collect()
     }
 
@@ -154,7 +154,7 @@ impl Case {
 
 /// Hands `body` a view of this shape that is transposed, reversed and stepped at random, and checks
 /// that the memory between its cells stays untouched.
-fn with_strided(
+pub fn with_strided(
     rng: &mut Rng,
     shape: &[usize],
     body: impl FnOnce(ArrayViewMutD<u64>) -> Outcome,
@@ -389,7 +389,7 @@ pub fn files(case: &Case, line: &ProcessMesh, rng: &mut Rng, _: &mut Rng) -> Out
     Ok(())
 }
 
-fn run_cases(world: &Comm, cases: u64, checks: &[Check]) -> Outcome {
+pub fn run_cases(world: &Comm, cases: u64, checks: &[Check]) -> Outcome {
     let line = ProcessMesh::balanced(world, ["all"])?;
     for seed in (0..cases).map(|case| case * 8 + world.size() as u64) {
         let (mut rng, mut own) =

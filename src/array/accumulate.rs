@@ -1,0 +1,140 @@
+//! Combining each ghost into the cell that it mirrors: a halo exchange, backwards.
+
+use super::{DistArray, ErasedLayout, Layout, halo::prepare, movement::zeros};
+use crate::{
+    comm::{Arithmetic, Exact, Payload, Reduction},
+    elements::without_ghosts,
+    error::Result,
+    runtime::{Call, Element, Team, call},
+    sys::memory::RawView,
+    transfer::Operation,
+};
+use bytemuck::{Pod, cast_slice_mut, pod_read_unaligned};
+use ndarray::{ArrayRef, ArrayViewMut, Axis, Dimension, Slice};
+use std::cmp::max_by_key;
+
+impl<T: Pod, D: Dimension> DistArray<T, D> {
+    /// Combines each ghost into the cell that it mirrors: the reverse of
+    /// [`exchange_halo`](Self::exchange_halo), and checked as that is. Collective over the mesh.
+    ///
+    /// The ghosts stay as they are. Those that no exchange fills, and those of an empty block,
+    /// count for nothing. The order is fixed, so every run on a layout gives the same bits.
+    ///
+    /// A sum or a product of plain integers is exact, or an error that changes nothing. To tell
+    /// which, it waits for all members, where other reductions wait only for neighbours.
+    ///
+    /// ```
+    /// use procmesh::{DistArray, Layout, ProcessMesh, Sum};
+    /// # fn main() -> std::process::ExitCode { procmesh::run(|world| {
+    /// let ring = ProcessMesh::balanced(world, ["x"])?.with_periodic(["x"])?;
+    /// let mut charge = DistArray::<f64, _>::zeros(&Layout::new(&ring, 10, ["x"])?.with_halo(1))?;
+    /// if let Some(ghost) = charge.get_mut([-1]) {
+    ///     *ghost += 0.5;
+    /// }
+    /// charge.accumulate_halo(Sum)?;
+    /// assert_eq!(charge.all_gather()?[9], 0.5);
+    /// # Ok(()) }) }
+    /// ```
+    #[doc(alias = "DMLocalToGlobal", alias = "SumBoundary")]
+    pub fn accumulate_halo(&mut self, op: impl Reduction<T>) -> Result<()> {
+        let (layout, number) = (self.layout().clone(), self.number());
+        layout.0.accumulate_halo(&mut self.padded_mut(), number, op)
+    }
+}
+
+impl<D: Dimension> Layout<D> {
+    /// [`DistArray::accumulate_halo`] on a block with its ghosts. Collective over the mesh.
+    pub fn accumulate_halo<T: Pod>(
+        &self,
+        mut padded: ArrayViewMut<'_, T, D>,
+        op: impl Reduction<T>,
+    ) -> Result<()> {
+        self.0.accumulate_halo(&mut padded, 0, op)
+    }
+}
+
+impl ErasedLayout {
+    fn accumulate_halo<T: Pod, D: Dimension, R: Reduction<T>>(
+        &self,
+        padded: &mut ArrayRef<T, D>,
+        number: u64,
+        op: R,
+    ) -> Result<()> {
+        let (layout, element) = (self, Element::of::<T>());
+        let call = call!("accumulate_halo", op, element, layout; [layout.in_call(number), None]);
+        if let Some((exact, team)) = R::EXACT.zip(self.mesh.team()) {
+            let fits = self.check_padded(element, padded.shape());
+            let is_in_doubt = fits.is_ok() && self.may_overflow(padded, &exact);
+            if team.agree_with_flags(&call, fits, is_in_doubt.into())?.1 != 0 {
+                self.check_overflow(team, &call, padded, &exact)?;
+            }
+        }
+        // Integers wrap around here, which gives the true result now that it is known to fit.
+        self.combine_ghosts(&call, padded, R::combine)
+    }
+
+    fn combine_ghosts<T: Pod, D: Dimension>(
+        &self,
+        call: &Call,
+        padded: &mut ArrayRef<T, D>,
+        combine: impl Fn(T, T) -> T,
+    ) -> Result<()> {
+        let combine_run = |cells: &mut [u8], ghosts: &[u8]| {
+            let ghosts = ghosts.chunks_exact(size_of::<T>()).map(pod_read_unaligned);
+            for (cell, ghost) in cast_slice_mut(cells).iter_mut().zip(ghosts) {
+                *cell = combine(*cell, ghost);
+            }
+        };
+        let ends = [self.with_ghosts(RawView::writing(padded), None)];
+        let (element, how) = (Element::of::<T>(), (Operation::Combine, false));
+        if let Some((team, plan)) = prepare((call, call.digest), element, &[self], &ends, how)? {
+            plan[0].exchange(call, team, &ends, Some(&combine_run));
+        }
+        Ok(())
+    }
+
+    /// If this is false on every rank, nothing overflows. It reads only the ghosts and the rim.
+    fn may_overflow<T: Pod, D: Dimension>(
+        &self,
+        padded: &ArrayRef<T, D>,
+        exact: &Exact<T>,
+    ) -> bool {
+        let (mut greatest, mut terms) = (0, 1u64);
+        for (axis, &width) in self.widths.iter().enumerate() {
+            let (len, depth) = (padded.len_of(Axis(axis)), 2 * width);
+            for side in [0..depth, len - depth..len] {
+                let side = padded.slice_axis(Axis(axis), Slice::from(side));
+                let magnitude = |value| (exact.widen)(value).unsigned_abs() as u64;
+                greatest = side.fold(greatest, |greatest, &value| magnitude(value).max(greatest));
+            }
+            // Even with blocks of one cell, no more than these reach any cell.
+            terms = terms.saturating_mul(depth as u64 + 1);
+        }
+        let bound = match exact.arithmetic {
+            Arithmetic::Add => greatest.checked_mul(terms),
+            Arithmetic::Multiply => greatest.checked_pow(terms.try_into().unwrap_or(u32::MAX)),
+        };
+        bound.is_none_or(|bound| bound > exact.limit)
+    }
+
+    /// Accumulates a copy in 128 bits, and gives all members the same error if a cell does not fit.
+    #[cold]
+    fn check_overflow<T: Pod, D: Dimension>(
+        &self,
+        team: &Team,
+        call: &Call,
+        padded: &ArrayRef<T, D>,
+        exact: &Exact<T>,
+    ) -> Result<()> {
+        let mut wide = team.agree(call, zeros::<i128, D>(padded.shape()))?;
+        wide.zip_mut_with(padded, |wide, &value| *wide = (exact.widen)(value));
+        self.combine_ghosts(call, &mut wide, |a, b| exact.arithmetic.apply(a, b))?;
+
+        let farthest = |a: i128, b: i128| max_by_key(a, b, |&value| (value.unsigned_abs(), value));
+        let cells = without_ghosts(wide, &self.widths).into_iter();
+        let ours = cells.filter(|&cell| (exact.narrow)(cell).is_err()).fold(0, farthest);
+        let join = |into: &mut [i128], from: &[i128]| into[0] = farthest(into[0], from[0]);
+        let worst = Payload::fold(team, call, false, &[ours], join)?;
+        (exact.narrow)(worst.bytes().map_or(0, pod_read_unaligned)).map(drop)
+    }
+}

@@ -1,0 +1,98 @@
+//! Reaching the cells of a block by their global indices.
+
+use super::{DistArray, Layout};
+use bytemuck::Pod;
+use ndarray::{Dimension, IntoDimension};
+use std::ops::Range;
+
+impl<T: Pod, D: Dimension> DistArray<T, D> {
+    /// The cell or ghost at a global index, or `None` if this rank does not hold it. Local.
+    ///
+    /// The index does not wrap around: the ghost before an axis's first cell is at -1.
+    ///
+    /// ```
+    /// use procmesh::{DistArray, Layout, ProcessMesh};
+    /// # fn main() -> std::process::ExitCode { procmesh::run(|world| {
+    /// let ring = ProcessMesh::balanced(world, ["x"])?.with_periodic(["x"])?;
+    /// let mut u = DistArray::from_fn(&Layout::new(&ring, 10, ["x"])?.with_halo(1), |i| i)?;
+    /// u.exchange_halo()?;
+    /// assert_eq!(u.get([-1]), (world.rank() == 0).then_some(&9));
+    /// # Ok(()) }) }
+    /// ```
+    #[inline]
+    pub fn get(&self, index: impl AsRef<[isize]>) -> Option<&T> {
+        self.storage.values().get(self.layout.position_of(index.as_ref())?)
+    }
+
+    /// [`get`](Self::get), to write. Local.
+    #[inline]
+    pub fn get_mut(&mut self, index: impl AsRef<[isize]>) -> Option<&mut T> {
+        self.storage.values_mut().get_mut(self.layout.position_of(index.as_ref())?)
+    }
+
+    /// The cells of this rank's block with their global indices, in row-major order. Local.
+    pub fn indexed_iter(&self) -> impl Iterator<Item = (D::Pattern, &T)> {
+        let (row_len, cells) = self.layout.row();
+        let rows = self.storage.values().chunks_exact(row_len);
+        self.layout.with_indices(rows.map(move |row| &row[cells.clone()]))
+    }
+
+    /// [`indexed_iter`](Self::indexed_iter), to write. Local.
+    pub fn indexed_iter_mut(&mut self) -> impl Iterator<Item = (D::Pattern, &mut T)> {
+        let (row_len, cells) = self.layout.row();
+        let rows = self.storage.values_mut().chunks_exact_mut(row_len);
+        self.layout.with_indices(rows.map(move |row| &mut row[cells.clone()]))
+    }
+}
+
+impl<D: Dimension> Layout<D> {
+    /// Where a global index lies in the row-major memory of our block with its ghosts.
+    #[inline]
+    fn position_of(&self, index: &[isize]) -> Option<usize> {
+        let held = &self.0.padded_region;
+        if index.len() != held.len() || (index.is_empty() && !self.mesh().is_member()) {
+            return None;
+        }
+        index.iter().zip(held).try_fold(0, |position, (at, range)| {
+            // An index before the start wraps around to a large one, so one comparison is enough.
+            let (at, len) = (at.wrapping_sub(range.start) as usize, range.end - range.start);
+            (at < len as usize).then(|| position * len as usize + at)
+        })
+    }
+
+    /// The length of a row with its ghosts, or 1 if there are no rows, and where its cells are.
+    fn row(&self) -> (usize, Range<usize>) {
+        let len = self.0.local_shape.last().map_or(1, |&len| len);
+        let width = self.0.widths.last().map_or(0, |&width| width);
+        ((len + 2 * width).max(1), width..width + len)
+    }
+
+    /// Pairs cells with their indices, and skips the rows of ghosts. Within a row only the last
+    /// index moves, which makes this as fast as a plain loop.
+    #[inline]
+    fn with_indices<Row: IntoIterator>(
+        &self,
+        rows: impl Iterator<Item = Row>,
+    ) -> impl Iterator<Item = (D::Pattern, Row::Item)> {
+        let mut row_counts = self.padded_dim();
+        row_counts.slice_mut().iter_mut().rev().take(1).for_each(|count| *count = 1);
+        let first_of_row = move |padded: D::Pattern| {
+            let mut local = padded.into_dimension();
+            for (at, width) in local.slice_mut().iter_mut().zip(&self.0.widths).rev().skip(1) {
+                *at = at.checked_sub(*width)?;
+            }
+            self.to_global(local).map(IntoDimension::into_dimension)
+        };
+        let rows = ndarray::indices(row_counts).into_iter().zip(rows);
+        let rows = rows.filter_map(move |(padded, row)| Some((first_of_row(padded)?, row)));
+        rows.flat_map(|(first, row): (D, Row)| {
+            row.into_iter().enumerate().map(move |(step, cell)| {
+                let mut index = first.clone();
+                if let Some(last) = index.slice_mut().last_mut() {
+                    *last += step;
+                }
+                (index.into_pattern(), cell)
+            })
+        })
+    }
+}

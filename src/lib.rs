@@ -62,7 +62,9 @@ mod geometry;
 mod elements;
 mod error;
 
-pub use array::{DistArray, Layout, Patch, Split, exchange_halos, exchange_halos_while};
+pub use array::{
+    DistArray, Edge, Layout, Patch, Patchable, Split, exchange_halos, exchange_halos_while,
+};
 pub use array::{Float, Number};
 pub use comm::{Comm, Max, Min, Product, Reduction, Sum, run, run_with_threading};
 pub use elements::{Elements, ElementsMut};
@@ -88,6 +90,7 @@ mod manual {
         communicators "../docs/communicators.md"
         nodes "../docs/nodes.md"
         arrays "../docs/arrays.md"
+        solvers "../docs/solvers.md"
         files "../docs/files.md"
         testing "../docs/testing.md"
     }

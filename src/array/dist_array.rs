@@ -1,6 +1,6 @@
 //! Making a distributed array, and reaching its block.
 
-use super::{Block, Layout};
+use super::{Block, Layout, addresses::Address};
 use crate::{
     elements::without_ghosts,
     error::{Error, Result, check_shape},
@@ -52,6 +52,7 @@ pub struct DistArray<T, D> {
     pub(super) storage: Storage,
     /// The same on all members, and another for each of their arrays.
     number: u64,
+    _address: Option<Address>,
     element: PhantomData<T>,
 }
 
@@ -116,6 +117,7 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
         let storage = agree(team, call, storage)?;
         Ok(Self {
             layout: layout.clone(),
+            _address: Address::record(storage.values(), &layout.0),
             storage,
             number: members.map_or(0, Team::number_array),
             element: PhantomData,

@@ -3,7 +3,9 @@
 use super::split::check_cells;
 use crate::{
     error::{Brief, Result, check_count, check_limit, check_shape},
-    geometry::{Cuts, Dims, Distribution, Halo, Region, digest, draw_table, padded, shape_of},
+    geometry::{
+        Cuts, Dims, Distribution, Halo, Owners, Region, digest, draw_table, padded, shape_of,
+    },
     mesh::ProcessMesh,
     runtime::Element,
     sys::{memory::RawView, mpi::Window},
@@ -12,6 +14,7 @@ use crate::{
 use bytemuck::Pod;
 use ndarray::{ArrayRef, Dimension};
 use std::{
+    cell::OnceCell,
     fmt,
     hash::{Hash, Hasher},
     ops::Range,
@@ -38,6 +41,8 @@ pub struct ErasedLayout {
     is_valid: bool,
     digest: u64,
     pub(super) plans: PlanCache,
+    /// Made when first asked for, since its size grows with the mesh.
+    pub(super) owners: OnceCell<Owners>,
 }
 
 impl ErasedLayout {
@@ -66,6 +71,7 @@ impl ErasedLayout {
             digest: digest(&(mesh.parent_digest(), &distribution, &halo, is_shared)),
             padded_shape: padded(&local_shape, &widths),
             plans: PlanCache::default(),
+            owners: OnceCell::new(),
             mesh,
             distribution,
             halo,

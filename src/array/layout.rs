@@ -3,7 +3,7 @@
 use super::{ErasedLayout, Split, split::distribute};
 use crate::{
     error::{Error, Result, check_count, check_index},
-    geometry::{Cuts, Distribution, Halo, list},
+    geometry::{Cuts, Distribution, Halo, Owners, list},
     mesh::ProcessMesh,
     runtime::call,
 };
@@ -96,19 +96,20 @@ impl<D: Dimension> Layout<D> {
         let periodic = distribution.axes.iter().map(|cuts| wraps(&cuts.dims)).collect();
         let halo =
             Halo { widths: distribution.axes.iter().map(|_| 0).collect(), periodic, corners: true };
-        Self(Rc::new(ErasedLayout::new(mesh.clone(), distribution, halo, false)), PhantomData)
+        Self::from_parts(mesh, distribution, halo, false)
     }
 
     fn rebuilt(&self, halo: Halo, is_shared: bool) -> Self {
-        Self(
-            Rc::new(ErasedLayout::new(
-                self.0.mesh.clone(),
-                self.0.distribution.clone(),
-                halo,
-                is_shared,
-            )),
-            PhantomData,
-        )
+        Self::from_parts(self.mesh(), self.0.distribution.clone(), halo, is_shared)
+    }
+
+    pub(super) fn from_parts(
+        mesh: &ProcessMesh,
+        distribution: Distribution,
+        halo: Halo,
+        is_shared: bool,
+    ) -> Self {
+        Self(Rc::new(ErasedLayout::new(mesh.clone(), distribution, halo, is_shared)), PhantomData)
     }
 
     /// Adds `width` ghost cells to both ends of every axis, split or not. Local.
@@ -216,11 +217,10 @@ impl<D: Dimension> Layout<D> {
     }
 
     /// The process id that holds a global index in replica 0, or `None` outside the array. Local.
+    #[inline]
     pub fn owner(&self, index: impl IntoDimension<Dim = D>) -> Option<usize> {
-        let index = index.into_dimension();
-        self.0
-            .distribution
-            .owner(Some(index.slice()).filter(|index| index.len() == self.shape().len())?)
+        let owners = self.0.owners.get_or_init(|| Owners::new(&self.0.distribution));
+        Some(self.0.distribution.grid.ids()[owners.position_of(index.into_dimension().slice())?])
     }
 
     /// A global index as an index into this rank's block, or `None` outside the block. Local.
@@ -259,6 +259,17 @@ pub(super) fn dimension<D: Dimension>(sizes: &[usize]) -> D {
     dim.slice_mut().copy_from_slice(sizes);
     dim
 }
+
+/// Two layouts are equal if their meshes, shapes, splits, halos and kinds of storage are.
+impl<D> PartialEq for Layout<D> {
+    fn eq(&self, other: &Self) -> bool {
+        let (a, b) = (&*self.0, &*other.0);
+        (&a.mesh, &a.distribution, &a.halo, a.is_shared)
+            == (&b.mesh, &b.distribution, &b.halo, b.is_shared)
+    }
+}
+
+impl<D> Eq for Layout<D> {}
 
 /// Draws which process ids hold which ranges.
 impl<D> fmt::Display for Layout<D> {

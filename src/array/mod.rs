@@ -5,8 +5,11 @@
 
 mod accumulate;
 mod accumulator;
+mod addresses;
+mod aligned;
 mod all_gather;
 mod argmax;
+mod boundary;
 mod dist_array;
 mod dot;
 mod erased;
@@ -20,17 +23,21 @@ mod movement;
 mod number;
 mod pairwise;
 mod patch;
+mod patchable;
 mod redistribute;
 mod reduce;
 mod scatter;
 mod slabs;
 mod split;
+mod transpose;
 
+pub use boundary::Edge;
 pub use dist_array::DistArray;
 pub use halo::{exchange_halos, exchange_halos_while};
 pub use layout::Layout;
 pub use number::{Float, Number};
 pub use patch::Patch;
+pub use patchable::Patchable;
 pub use split::Split;
 
 pub(crate) use erased::{Block, ErasedLayout};

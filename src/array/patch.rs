@@ -1,40 +1,31 @@
 //! Parts of a block, for stencils that overlap their work with a halo exchange.
 
 use super::Layout;
-use crate::{
-    error::{Error, Result, check_count},
-    geometry::{Offsets, Region},
-};
-use ndarray::{ArrayBase, Axis, Dimension, RawData, Slice};
+use crate::{error::Result, geometry::Region};
+use ndarray::Dimension;
 use std::{borrow::Borrow, ops::Range};
 
-/// A box of cells in this rank's block. It cuts views of the block, with or without ghosts, so that
-/// a stencil needs no index arithmetic. Every call on it is local.
+/// A box of cells in this rank's block. It cuts those cells, or their neighbours, out of arrays and
+/// views, so that a stencil needs no index arithmetic. Every call on it is local.
 ///
 /// ```
-/// use procmesh::{DistArray, Layout, Patch, ProcessMesh, ndarray::{ArrayView1, ArrayViewMut1, Ix1}};
-///
-/// fn slope(patch: &Patch<Ix1>, u: ArrayView1<f64>, out: ArrayViewMut1<f64>) -> procmesh::Result<()> {
-///     patch.of(out)?.assign(&(&patch.shifted(u, [1])? - &patch.shifted(u, [-1])?));
-///     Ok(())
-/// }
+/// use procmesh::{DistArray, Layout, ProcessMesh};
 /// # fn main() -> std::process::ExitCode { procmesh::run(|world| {
 /// # let mesh = ProcessMesh::balanced(world, ["x"])?;
 /// let layout = Layout::new(&mesh, 100, ["x"])?.with_halo(1);
 /// let mut u = DistArray::from_fn(&layout, |i| i as f64)?;
 /// let mut du = DistArray::zeros(&layout)?;
-/// u.exchange_halo_while(|block| slope(&layout.interior(), block, du.local_mut()))??;
-/// for patch in layout.rim() {
-///     slope(&patch, u.padded(), du.local_mut())?;
-/// }
-/// assert_eq!(du.max()?, Some(2.0));
+/// u.exchange_halo()?;
+/// let patch = layout.patch_within([1..99])?;
+/// patch.of(&mut du)?.assign(&(&patch.shifted(&u, [1])? - &patch.shifted(&u, [-1])?));
+/// assert_eq!(du.sum()?, 2.0 * 98.0);
 /// # Ok(()) }) }
 /// ```
 #[derive(Clone, Debug)]
 pub struct Patch<D> {
-    layout: Layout<D>,
+    pub(super) layout: Layout<D>,
     /// In the block's own indices.
-    region: Region,
+    pub(super) region: Region,
 }
 
 impl<D: Dimension> Layout<D> {
@@ -99,35 +90,9 @@ impl<D: Dimension> Patch<D> {
         self.region.iter().any(Range::is_empty)
     }
 
-    /// Its cells in a view of the block, which may have ghosts or not.
-    pub fn of<S: RawData>(&self, block: ArrayBase<S, D>) -> Result<ArrayBase<S, D>> {
-        self.shifted(block, self.region.iter().map(|_| 0))
-    }
-
-    /// The cells at one offset per axis from its own. It is an error if they leave the view.
-    pub fn shifted<S: RawData>(
-        &self,
-        mut block: ArrayBase<S, D>,
-        offsets: impl IntoIterator<Item: Borrow<isize>>,
-    ) -> Result<ArrayBase<S, D>> {
-        let offsets: Offsets = offsets.into_iter().map(|offset| *offset.borrow()).collect();
-        check_count("offsets (one for each array axis)", self.region.len(), offsets.len())?;
-        let margins = self.layout.0.margins(block.shape())?;
-        for (axis, range) in self.region.iter().enumerate() {
-            let start =
-                (range.start + margins.get(axis).unwrap_or(&0)).checked_add_signed(offsets[axis]);
-            let start = if self.is_empty() {
-                Some(0)
-            } else {
-                start.filter(|start| start + range.len() <= block.shape()[axis])
-            };
-            let start = start.ok_or_else(|| Error::Invalid {
-                what: "the offsets",
-                value: format!("{offsets:?}, with a halo of {:?},", self.layout.0.widths),
-                cure: "they leave the view; give the layout a halo that wide, and pass the padded block",
-            })?;
-            block.slice_axis_inplace(Axis(axis), Slice::from(start..start + range.len()));
-        }
-        Ok(block)
+    /// Its global indices on each axis.
+    pub fn ranges(&self) -> Vec<Range<usize>> {
+        let axes = self.region.iter().zip(&self.layout.0.region);
+        axes.map(|(range, block)| block.start + range.start..block.start + range.end).collect()
     }
 }

@@ -19,8 +19,12 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
     pub fn redistribute(&self, layout: &Layout<D>) -> Result<Self> {
         let (from, to, element) = (&*self.layout().0, &*layout.0, Element::of::<T>());
         let call = call!("DistArray::redistribute", element, from, to; [from.in_call(self.number()), None]);
-        let mut moved =
-            Self::allocate_in(from.team_with(to).as_ref(), &call, layout, from.check_target(to))?;
+        let mut moved = Self::allocate_in(
+            from.team_with(to).as_ref(),
+            &call,
+            layout,
+            from.check_target(&from.shape, to),
+        )?;
         self.redistribute_into(&mut moved).map(|()| moved)
     }
 
@@ -66,7 +70,7 @@ impl ErasedLayout {
         ];
         let call = call!("redistribute", element, from, to; arrays);
         let ends = self
-            .check_target(to)
+            .check_target(&self.shape, to)
             .and_then(|()| Ok([self.endpoint(&block)?, to.endpoint(&new_block?)?]));
         self.transfer(self.team_with(to).as_ref(), &call, ends, |ends, check| {
             let plan = self.plan(&self.distribution, &to.distribution, Replica::Own);
@@ -74,8 +78,9 @@ impl ErasedLayout {
         })
     }
 
+    /// Whether an array of `shape` can move from our mesh into `to`.
     #[inline]
-    fn check_target(&self, to: &Self) -> Result<()> {
+    pub(super) fn check_target(&self, shape: &[usize], to: &Self) -> Result<()> {
         if self.mesh.parent_digest() != to.mesh.parent_digest() {
             let cure = "build both meshes on one communicator, with from_ranks or by slicing";
             return Err(Error::Invalid {
@@ -84,12 +89,12 @@ impl ErasedLayout {
                 cure,
             });
         }
-        check_shape("the new layout", &self.shape, &to.shape)
+        check_shape("the new layout", shape, &to.shape)
     }
 
     /// Where a redistribution to `to` is agreed, or refused.
     #[inline]
-    fn team_with(&self, to: &Self) -> Option<Team> {
+    pub(super) fn team_with(&self, to: &Self) -> Option<Team> {
         let same_ids = self.mesh.parent_digest() == to.mesh.parent_digest();
         self.mesh.team_with(if same_ids { &to.mesh } else { &self.mesh })
     }

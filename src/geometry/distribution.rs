@@ -10,7 +10,7 @@ pub fn even_range(len: usize, parts: usize, index: usize) -> Range<usize> {
 }
 
 /// How one array axis is cut into blocks.
-#[derive(Clone, Debug, Hash)]
+#[derive(Clone, Debug, Hash, PartialEq)]
 pub struct Cuts {
     pub len: usize,
     /// The mesh dimensions that number the blocks, the last running fastest.
@@ -73,7 +73,7 @@ impl Cuts {
 }
 
 /// An array's blocks over a grid. Mesh dimensions that cut no axis number its replicas.
-#[derive(Clone, Debug, Hash)]
+#[derive(Clone, Debug, Hash, PartialEq)]
 pub struct Distribution {
     pub grid: RankGrid,
     pub axes: Vec<Cuts>,
@@ -161,14 +161,6 @@ impl Distribution {
     /// The block of process `id`, or `None` outside the grid.
     pub fn region_of(&self, id: usize) -> Option<Region> {
         Some(self.region(&self.place(id)?.block))
-    }
-
-    /// The process of replica 0 that holds `index`.
-    pub fn owner(&self, index: &[usize]) -> Option<usize> {
-        let block = |(cuts, &at): (&Cuts, &usize)| {
-            (at < cuts.len).then(|| cuts.between(at as isize, at as isize + 1).next())?
-        };
-        Some(self.holder(&self.axes.iter().zip(index).map(block).collect::<Option<Dims>>()?, 0))
     }
 }
 

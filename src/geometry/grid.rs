@@ -160,6 +160,7 @@ impl RankGrid {
         self.table.ids.clone()
     }
 
+    #[inline]
     pub(crate) fn ids(&self) -> &[usize] {
         &self.table.ids
     }

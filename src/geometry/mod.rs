@@ -8,6 +8,7 @@ mod doubling;
 mod draw;
 mod grid;
 mod group;
+mod owners;
 mod plan;
 mod region;
 mod shapes;
@@ -23,6 +24,7 @@ pub(crate) use digest::digest;
 pub(crate) use distribution::{Cuts, Distribution, even_range};
 pub(crate) use doubling::doubling_plans;
 pub(crate) use draw::draw_table;
+pub(crate) use owners::Owners;
 pub(crate) use plan::{Halo, Piece, Plan, Repeat, Replica, Route};
 pub(crate) use region::{
     Dims, Offsets, Region, Slabs, list, padded, ravel, row_major_strides, shape_of, unravel, volume,

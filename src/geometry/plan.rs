@@ -8,7 +8,7 @@ use std::{
 };
 
 /// Ghost cells around each block.
-#[derive(Clone, Debug, Hash)]
+#[derive(Clone, Debug, Hash, PartialEq)]
 pub struct Halo {
     pub widths: Dims,
     pub periodic: Vec<bool>,

@@ -29,6 +29,7 @@ mod random_solvers;
 mod recovery;
 mod reports;
 mod soak;
+mod solvers;
 mod soundness;
 mod strict;
 mod subarrays;

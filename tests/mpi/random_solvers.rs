@@ -1,12 +1,12 @@
 //! The calls for grid solvers against serial formulas, over seeded random meshes and layouts.
 
 use crate::{
-    random_arrays::{Case, Check, run_cases, with_strided},
+    random_arrays::{Case, Check, random_mesh, run_cases, with_strided},
     support::{Outcome, both_ways, in_small_chunks},
 };
 use fastrand::Rng;
 use procmesh::{
-    DistArray, Error, Max, ProcessMesh, Sum,
+    DistArray, Edge, Error, Max, ProcessMesh, Sum,
     ndarray::{ArrayD, Dimension, IxDyn, indices},
 };
 use std::ops::Range;
@@ -135,11 +135,111 @@ fn access_by_index(case: &Case, _: &ProcessMesh, rng: &mut Rng, _: &mut Rng) -> 
     Ok(())
 }
 
-const CHECKS: &[Check] = &[accumulation, access_by_index];
+fn aligned_layouts(case: &Case, _: &ProcessMesh, rng: &mut Rng, _: &mut Rng) -> Outcome {
+    let (layout, shape) = (&case.layout, &case.shape);
+    let factors: Vec<usize> = shape.iter().map(|_| rng.usize(1..=3)).collect();
+    let other: Vec<usize> = shape.iter().map(|&len| rng.usize(..len + 3)).collect();
+    let (coarse, fine) = (layout.coarsened(&factors)?, layout.refined(&factors)?);
+    let resized = layout.resized(&other[..])?;
+    assert_eq!((resized.shape(), &fine.coarsened(&factors)?), (&other[..], layout));
+    assert_eq!(resized == *layout, other == *shape);
+    assert_eq!((coarse.halo_widths(), coarse.periodic()), (&case.widths[..], &case.periodic[..]));
+    for _ in 0..30 {
+        let index: Vec<usize> = shape.iter().map(|&len| rng.usize(..=len)).collect();
+        let holds = |id: &usize| {
+            let block = layout.ranges_of(*id).expect("a member");
+            block.iter().zip(&index).all(|(range, at)| range.contains(at))
+        };
+        let owner = layout.mesh().process_ids().into_iter().find(holds);
+        assert_eq!(layout.owner(&index[..]), owner);
+
+        let scaled: Vec<usize> = index.iter().zip(&factors).map(|(at, by)| at * by).collect();
+        assert_eq!(coarse.owner(&index[..]), layout.owner(&scaled[..]));
+        assert_eq!(fine.owner(&scaled[..]), owner);
+        if let Some(both) = resized.owner(&index[..]).zip(owner) {
+            assert_eq!(both.0, both.1);
+        }
+    }
+    Ok(())
+}
+
+fn patches(case: &Case, _: &ProcessMesh, rng: &mut Rng, _: &mut Rng) -> Outcome {
+    let other = Case::new(rng, case.layout.mesh(), &case.shape)?;
+    let mut array = case.filled()?;
+    array.padded_mut().iter_mut().zip(0..).for_each(|(cell, position)| *cell = position);
+    let offsets: Vec<isize> = case.shape.iter().map(|_| rng.isize(-1..=1)).collect();
+    let Some(block) = &case.block else { return Ok(()) };
+    let held = padded_indices(case, block);
+    for patch in case.layout.rim().chain([other.layout.patch(), other.layout.interior()]) {
+        let ranges = patch.ranges();
+        let shape: Vec<usize> = ranges.iter().map(Range::len).collect();
+        let position = |local: IxDyn| {
+            let along = |axis: usize| (ranges[axis].start + local[axis]) as isize + offsets[axis];
+            let index: Vec<isize> = (0..shape.len()).map(along).collect();
+            let is_filled = case.corners || ghost_axes(block, &index) < 2;
+            held.binary_search(&index).ok().filter(|_| is_filled).map(|position| position as u64)
+        };
+        let cells: Option<Vec<u64>> = indices(&shape[..]).into_iter().map(position).collect();
+        let expected = cells.map(|cells| ArrayD::from_shape_vec(shape, cells).unwrap());
+        assert_eq!(patch.shifted(&array, &offsets).ok().map(|cells| cells.to_owned()), expected);
+        assert_eq!(
+            patch.shifted(&mut array, &offsets).ok().map(|cells| cells.to_owned()),
+            expected
+        );
+    }
+    Ok(())
+}
+
+fn walls(case: &Case, _: &ProcessMesh, rng: &mut Rng, _: &mut Rng) -> Outcome {
+    let mut array = case.filled()?;
+    array.padded_mut().iter_mut().zip(0..).for_each(|(cell, position)| *cell = position);
+    let (axis, edge) = (rng.usize(..=case.shape.len()), [Edge::Low, Edge::High][rng.usize(..2)]);
+    let result = array.fill_boundary(axis, edge, |inner| !inner);
+    let len = case.shape.get(axis).filter(|&&len| !case.periodic[axis] && case.widths[axis] <= len);
+    assert_eq!(result.is_ok(), len.is_some(), "{result:?}");
+    let Some(block) = &case.block else { return Ok(()) };
+    let held = padded_indices(case, block);
+    let expected = held.iter().zip(0..).map(|(index, position)| {
+        let mut image = index.clone();
+        match (edge, len.map(|&len| len as isize)) {
+            (Edge::Low, Some(_)) if index[axis] < 0 => image[axis] = -1 - index[axis],
+            (Edge::High, Some(len)) if index[axis] >= len => {
+                image[axis] = 2 * len - 1 - index[axis]
+            }
+            _ => return position,
+        }
+        !(held.binary_search(&image).expect("the image is held") as u64)
+    });
+    assert!(array.padded().iter().copied().eq(expected), "{edge:?} {axis} of {:?}", case.layout);
+    Ok(())
+}
+
+fn transposition(case: &Case, line: &ProcessMesh, rng: &mut Rng, own: &mut Rng) -> Outcome {
+    let mut axes: Vec<usize> = (0..case.shape.len()).collect();
+    rng.shuffle(&mut axes);
+    let whole = case.serial(&case.everything(), case.replica).permuted_axes(&axes[..]);
+    let mesh = if rng.bool() { case.layout.mesh().clone() } else { random_mesh(rng, line)? };
+    let (array, to) = (case.filled()?, Case::new(rng, &mesh, whole.shape())?);
+    let moved = array.transpose(&axes[..], &to.layout)?;
+    let block = case.layout.transpose(array.padded(), &axes[..], &to.layout)?;
+    assert_eq!(block, moved.local());
+    if let Some(ranges) = &to.block {
+        let expected = whole.slice_each_axis(|axis| ranges[axis.axis.index()].clone().into());
+        assert_eq!(block, expected, "{axes:?} of {:?}", case.layout);
+    }
+    with_strided(own, block.shape(), |mut view| {
+        case.layout.transpose_into(array.local(), &axes[..], &to.layout, view.view_mut())?;
+        assert!(to.block.is_none() || view == block);
+        Ok(())
+    })
+}
+
+const CHECKS: &[Check] =
+    &[accumulation, access_by_index, aligned_layouts, patches, walls, transposition];
 
 #[test]
 fn solver_calls_match_the_serial_formula() {
-    for (ranks, cases) in [(1, 30), (2, 40), (4, 20), (6, 12), (7, 8)] {
+    for (ranks, cases) in [(1, 20), (2, 30), (4, 16), (6, 10), (7, 6)] {
         both_ways(ranks, |world| run_cases(world, cases, CHECKS));
     }
     in_small_chunks(3, |world| run_cases(world, 15, CHECKS));

@@ -10,6 +10,7 @@ mod forms;
 mod movement;
 mod nodes;
 mod scale;
+mod solvers;
 mod timing;
 
 fn main() -> std::process::ExitCode {
@@ -28,10 +29,11 @@ fn main() -> std::process::ExitCode {
         "files" => files::run(world),
         "collectives" => collectives::run(world),
         "nodes" => nodes::run(world),
+        "solvers" => solvers::run(world),
         "forms" => forms::run(world),
         "scale" => scale::run(world),
         other => anyhow::bail!(
-            "no section {other}; use listed, random, strided, files, collectives, nodes, forms or scale"
+            "no section {other}; use listed, random, strided, files, collectives, nodes, solvers, forms or scale"
         ),
     })
 }

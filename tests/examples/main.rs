@@ -1,5 +1,6 @@
 //! The examples, launched as a user would.
 
+mod multigrid;
 #[path = "../common/python.rs"]
 mod python;
 mod short;

@@ -19,12 +19,8 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
     pub fn redistribute(&self, layout: &Layout<D>) -> Result<Self> {
         let (from, to, element) = (&*self.layout().0, &*layout.0, Element::of::<T>());
         let call = call!("DistArray::redistribute", element, from, to; [from.in_call(self.number()), None]);
-        let mut moved = Self::allocate_in(
-            from.team_with(to).as_ref(),
-            &call,
-            layout,
-            from.check_target(&from.shape, to),
-        )?;
+        let mut moved =
+            Self::allocate_in(from.team_with(to).as_ref(), &call, layout, from.check_target(to))?;
         self.redistribute_into(&mut moved).map(|()| moved)
     }
 
@@ -70,7 +66,7 @@ impl ErasedLayout {
         ];
         let call = call!("redistribute", element, from, to; arrays);
         let ends = self
-            .check_target(&self.shape, to)
+            .check_target(to)
             .and_then(|()| Ok([self.endpoint(&block)?, to.endpoint(&new_block?)?]));
         self.transfer(self.team_with(to).as_ref(), &call, ends, |ends, check| {
             let plan = self.plan(&self.distribution, &to.distribution, Replica::Own);
@@ -78,9 +74,14 @@ impl ErasedLayout {
         })
     }
 
+    #[inline]
+    pub(super) fn check_target(&self, to: &Self) -> Result<()> {
+        self.check_target_for(&self.shape, to)
+    }
+
     /// Whether an array of `shape` can move from our mesh into `to`.
     #[inline]
-    pub(super) fn check_target(&self, shape: &[usize], to: &Self) -> Result<()> {
+    pub(super) fn check_target_for(&self, shape: &[usize], to: &Self) -> Result<()> {
         if self.mesh.parent_digest() != to.mesh.parent_digest() {
             let cure = "build both meshes on one communicator, with from_ranks or by slicing";
             return Err(Error::Invalid {

@@ -111,6 +111,6 @@ impl<D: Dimension> Layout<D> {
         if !(0..shape.len()).all(|axis| axes.contains(&axis)) {
             check_distinct("array axis", axes)?;
         }
-        self.0.check_target(&axes.iter().map(|&axis| shape[axis]).collect::<Dims>(), &to.0)
+        self.0.check_target_for(&axes.iter().map(|&axis| shape[axis]).collect::<Dims>(), &to.0)
     }
 }

@@ -71,10 +71,16 @@ impl<D: Dimension> Layout<D> {
         block: ArrayView<'a, T, D>,
     ) -> Result<Option<ArrayView<'a, T, D>>> {
         let team = self.mesh().member_team()?;
-        let margins = self.0.check(Element::of::<T>()).and_then(|()| self.0.margins(block.shape()));
-        let margins = margins.map_err(|error| team.refuse(call, error))?;
-        let cells = without_ghosts(block, margins);
+        let cells = self.cells(block).map_err(|error| team.refuse(call, error))?;
         Ok((self.holds_original() && !cells.is_empty()).then_some(cells))
+    }
+
+    /// The cells of this rank's block, which may come with its ghosts.
+    #[inline]
+    pub(super) fn cells<'a, T>(&self, block: ArrayView<'a, T, D>) -> Result<ArrayView<'a, T, D>> {
+        self.0.check(Element::of::<T>())?;
+        let margins = self.0.margins(block.shape())?;
+        Ok(without_ghosts(block, margins))
     }
 
     /// Whether this rank is a member, and in replica 0.

@@ -23,4 +23,5 @@ pub(crate) use collectives::on_root;
 pub(crate) use flat::{FlatMut, flat};
 pub(crate) use integers::{Arithmetic, Exact};
 pub(crate) use operators::Rules;
+pub(crate) use overflow::Farthest;
 pub(crate) use payload::Payload;

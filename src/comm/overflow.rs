@@ -132,7 +132,7 @@ impl Operator<i128> for WideProduct {
 
 /// Keeps the value that is farthest from zero, which tells the user how wide a type is needed.
 #[derive(Clone, Copy)]
-struct Farthest;
+pub struct Farthest;
 
 impl Operator<i128> for Farthest {
     #[inline]

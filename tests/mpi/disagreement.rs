@@ -50,7 +50,7 @@ impl<T> Arguments<'_, T> {
 type Row<T> = (&'static str, &'static [Difference], fn(Arguments<T>) -> Result<()>);
 
 #[rustfmt::skip]
-fn table<T: NpyElement>() -> Vec<Row<T>> where Sum: Reduction<T>, Max: Reduction<T>, procmesh::Min: Reduction<T> {
+fn table<T: NpyElement + procmesh::Number + PartialOrd>() -> Vec<Row<T>> where Sum: Reduction<T>, Max: Reduction<T>, procmesh::Min: Reduction<T> {
     const ROOTED: &[Difference] = &[Root, BadRoot, Element];
     const SIZED: &[Difference] = &[Length, Element];
     const EVERY: &[Difference] = &[Root, BadRoot, Length, Element, Bad];
@@ -144,6 +144,20 @@ fn table<T: NpyElement>() -> Vec<Row<T>> where Sum: Reduction<T>, Max: Reduction
         ("reduce", ON_ARRAY, |a| a.array.sum().map(drop)),
         ("reduce", &[Array, Bad], |a| if a.short == 0 { a.array.min() } else { a.array.max() }.map(drop)),
         ("reduce", ON_VIEW, |a| a.layout.reduce(a.block(), Sum).map(drop)),
+        ("dot", ON_ARRAY, |a| a.array.dot(a.array).map(drop)),
+        ("dot", &[Bad], |a| a.array.dot([&*a.array, a.other][a.short]).map(drop)),
+        ("dot", ON_VIEW, |a| a.layout.dot(a.block(), a.block()).map(drop)),
+        ("norm", ON_ARRAY, |a| a.array.norm().map(drop)),
+        ("norm", ON_VIEW, |a| a.layout.norm(a.block()).map(drop)),
+        ("sum_exact", &[Layout, Bad], |a| a.layout.sum_exact(a.block().mapv(|_| 1.0).view()).map(drop)),
+        ("dot_exact", &[Layout, Bad], |a| a.layout.dot_exact(Array1::<f32>::ones(4).view(), a.block().mapv(|_| 1.0).view()).map(drop)),
+        ("argmax", ON_ARRAY, |a| a.array.argmax().map(drop)),
+        ("argmin", ON_VIEW, |a| a.layout.argmin(a.block()).map(drop)),
+        ("reduce_axis", &[Element, Layout, Array, Bad], |a| a.array.reduce_axis(a.short, Sum).map(drop)),
+        ("reduce_axis", ON_VIEW, |a| a.layout.reduce_axis(a.block(), 0, Max).map(drop)),
+        ("reduce_replicas", ON_ARRAY, |a| a.array.reduce_replicas(Sum, a.other.layout()).map(drop)),
+        ("reduce_replicas", ON_VIEW, |a| a.layout.reduce_replicas(a.block(), Max, a.other.layout()).map(drop)),
+        ("migrate", ON_VIEW, |a| a.layout.migrate(&mut a.input.to_vec(), |_| [11 + a.short as isize])),
         ("fold", ON_ARRAY, |a| a.array.fold(0, |count, _| count + 1, |x, y| x + y).map(drop)),
         ("write_npy", &[Element, Layout, Array, Bad], |a| a.array.write_npy(scratch_folder().join(a.short.to_string()))),
         ("read_npy", &[Element, Layout, Bad], |a| DistArray::<T, _>::read_npy(a.layout, scratch_folder().join(["file.npy", "no"][a.short])).map(drop)),

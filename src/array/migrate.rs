@@ -1,0 +1,231 @@
+//! Moving items, such as particles, to the ranks that own their cells.
+
+use super::{ErasedLayout, Layout};
+use crate::{
+    error::{Error, Result, check_count},
+    geometry::{Dims, Halo, Plan, ravel, unravel},
+    runtime::{Call, Element, call, panics},
+};
+use bytemuck::{Pod, bytes_of, bytes_of_mut, cast_slice, cast_slice_mut};
+use ndarray::Dimension;
+use std::{
+    array::from_fn,
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
+};
+
+impl<D: Dimension> Layout<D> {
+    /// Moves each item to the rank that owns the cell at `index_of(item)`. The index wraps on
+    /// periodic axes; the item itself is not changed. Collective over the mesh.
+    ///
+    /// - Any destination is right. While all items go to adjacent blocks, only those ranks exchange
+    ///   messages; otherwise all ranks first exchange counts.
+    /// - Arrivals take the places of the items that left, in an order that is the same on every run.
+    /// - With replicas, items stay within their own. A rank outside the mesh can have no items.
+    /// - An index outside the array, a failed allocation or a panic in `index_of` is an error on
+    ///   all members, and nothing moves. The panic then goes on.
+    ///
+    /// ```
+    /// # use procmesh::{Layout, ProcessMesh};
+    /// # fn main() -> std::process::ExitCode { procmesh::run(|world| {
+    /// let cells = Layout::new(&ProcessMesh::balanced(world, ["x"])?, 100, ["x"])?;
+    /// let mut positions = vec![0.5_f64, 42.0, 99.9];
+    /// cells.migrate(&mut positions, |x| [x.floor() as isize])?;
+    /// assert!(positions.iter().all(|&x| cells.owner(x as usize) == Some(world.rank())));
+    /// # Ok(()) }) }
+    /// ```
+    #[doc(alias = "DMSwarmMigrate", alias = "particles")]
+    pub fn migrate<T: Pod, const N: usize>(
+        &self,
+        items: &mut Vec<T>,
+        index_of: impl FnMut(&T) -> [isize; N],
+    ) -> Result<()> {
+        if !self.mesh().is_member() && items.is_empty() {
+            return Ok(());
+        }
+        let (layout, element, team) = (&*self.0, Element::of::<T>(), self.mesh().member_team()?);
+        let call = call!("migrate", element, layout);
+        let leaving = catch_unwind(AssertUnwindSafe(|| Leaving::find(layout, items, index_of)));
+        // If the caller catches the panic, its next call must not meet the other ranks' `call`.
+        let leaving = leaving.unwrap_or_else(|panic| {
+            let reason = panics::describe(&*panic);
+            team.refuse(&call, Error::Closure(anyhow::anyhow!("the closure {reason}")));
+            resume_unwind(panic)
+        });
+        let leaving = leaving.map_err(|error| team.refuse(&call, error))?;
+        let arriving = layout.count_arrivals(&call, &leaving)?;
+
+        let (held, arrivals) = (items.len(), arriving.iter().map(|(_, count)| count).sum());
+        team.agree(&call, reserve(items, arrivals))?;
+        items.resize(held + arrivals, T::zeroed());
+        let mut room = &mut items[held..];
+        let receives = arriving.iter().map(|&(id, count)| {
+            (id, cast_slice_mut(room.split_off_mut(..count).expect("room for all arrivals")))
+        });
+        let sends = leaving.buckets.iter().map(|bucket| (bucket.id, cast_slice(&bucket.items)));
+        self.mesh().parent().exchange(&call, sends, receives);
+        // From the back, so that the item which fills a gap is never one that has left.
+        for &position in leaving.positions.iter().rev() {
+            items.swap_remove(position);
+        }
+        Ok(())
+    }
+}
+
+impl ErasedLayout {
+    /// Agrees on `call`, and gives the process ids that may send to us, each with its count.
+    fn count_arrivals<T>(&self, call: &Call, leaving: &Leaving<T>) -> Result<Vec<(usize, usize)>> {
+        // The neighbours are those of a halo of one cell. Items move against its flow.
+        let widths = self.shape.iter().map(|_| 1).collect();
+        let halo = Halo { widths, periodic: self.halo.periodic.clone(), corners: true };
+        let Plan { sends: sources, receives: targets, .. } =
+            Plan::halo(&self.distribution, &halo, self.mesh.process_id());
+        let is_near = |bucket: &Bucket<T>| targets.iter().any(|route| route.peer == bucket.id);
+        let go_far = !leaving.buckets.iter().all(is_near);
+        let ((), any_go_far) =
+            self.mesh.member_team()?.agree_with_flags(call, Ok(()), go_far.into())?;
+
+        if any_go_far != 0 {
+            let mut counts = vec![0; self.mesh.size()];
+            for bucket in &leaving.buckets {
+                counts[self.mesh.rank_of(bucket.id).expect("a member")] = bucket.items.len();
+            }
+            let counts = self.mesh.comm()?.all_to_all(&counts)?;
+            return Ok(self
+                .mesh
+                .ids()
+                .iter()
+                .copied()
+                .zip(counts)
+                .filter(|&(_, count)| count > 0)
+                .collect());
+        }
+        let count_for = |id| {
+            let bucket = leaving.buckets.iter().find(|bucket| bucket.id == id);
+            (id, bucket.map_or(0, |bucket| bucket.items.len()))
+        };
+        let sent: Vec<_> = targets.iter().map(|route| count_for(route.peer)).collect();
+        let mut arriving: Vec<_> = sources.iter().map(|route| (route.peer, 0)).collect();
+        self.mesh.parent().exchange(
+            call,
+            sent.iter().map(|(id, count)| (*id, bytes_of(count))),
+            arriving.iter_mut().map(|(id, count)| (*id, bytes_of_mut(count))),
+        );
+        Ok(arriving)
+    }
+}
+
+/// Copies of the items that leave this rank.
+struct Leaving<T> {
+    /// Sorted by block.
+    buckets: Vec<Bucket<T>>,
+    /// Where they are in the caller's vector, in rising order.
+    positions: Vec<usize>,
+}
+
+/// The items for one block, which is numbered in row-major order, and held by process `id`.
+struct Bucket<T> {
+    block: usize,
+    id: usize,
+    items: Vec<T>,
+}
+
+impl<T: Pod> Leaving<T> {
+    fn find<const N: usize>(
+        layout: &ErasedLayout,
+        items: &[T],
+        mut index_of: impl FnMut(&T) -> [isize; N],
+    ) -> Result<Self> {
+        const BATCH: usize = 256;
+        layout.check(Element::of::<T>())?;
+        check_count("indices of an item (one for each array axis)", layout.shape.len(), N)?;
+        let (blocks, finder) = (&layout.distribution, BlockFinder::<N>::new(layout));
+        let place = blocks.place(layout.mesh.process_id()).expect("a member");
+        let own_block = ravel(&place.block, &finder.counts);
+        let starts: [isize; N] = from_fn(|axis| layout.region[axis].start as isize);
+        let lens: [usize; N] = from_fn(|axis| layout.region[axis].len());
+
+        let mut leaving = Self { buckets: Vec::new(), positions: Vec::new() };
+        let mut outside = [(0, [0; N]); BATCH];
+        for (number, batch) in items.chunks(BATCH).enumerate() {
+            // Each item is noted, and the note kept only if it is outside our block. A branch here
+            // would be mispredicted for each item that leaves.
+            let mut count = 0;
+            for (at, item) in batch.iter().enumerate() {
+                let index = index_of(item);
+                let is_outside =
+                    |axis: usize| index[axis].wrapping_sub(starts[axis]) as usize >= lens[axis];
+                outside[count % BATCH] = (at, index);
+                count += usize::from((0..N).fold(false, |any, axis| any | is_outside(axis)));
+            }
+            reserve(&mut leaving.positions, count)?;
+            for &(at, index) in &outside[..count] {
+                let block = finder.block_of(index)?;
+                if block != own_block {
+                    let holder = || blocks.holder(&unravel(block, &finder.counts), place.replica);
+                    leaving.add(block, holder, batch[at])?;
+                    leaving.positions.push(number * BATCH + at);
+                }
+            }
+        }
+        Ok(leaving)
+    }
+
+    #[inline]
+    fn add(&mut self, block: usize, holder: impl FnOnce() -> usize, item: T) -> Result<()> {
+        let found = self.buckets.binary_search_by_key(&block, |bucket| bucket.block);
+        let slot = found.unwrap_or_else(|slot| {
+            self.buckets.insert(slot, Bucket { block, id: holder(), items: Vec::new() });
+            slot
+        });
+        let items = &mut self.buckets[slot].items;
+        reserve(items, 1).map(|()| items.push(item))
+    }
+}
+
+/// Finds the block of an index by bisection. For many indices this is faster than `owner`.
+struct BlockFinder<const N: usize> {
+    /// For each axis, where each of its blocks ends.
+    ends: [Vec<usize>; N],
+    counts: Dims,
+    shape: [usize; N],
+    wraps: [bool; N],
+}
+
+impl<const N: usize> BlockFinder<N> {
+    fn new(layout: &ErasedLayout) -> Self {
+        let axes = &layout.distribution.axes;
+        Self {
+            ends: from_fn(|axis| {
+                (0..axes[axis].parts).map(|at| axes[axis].range(at).end).collect()
+            }),
+            counts: axes.iter().map(|cuts| cuts.parts).collect(),
+            shape: from_fn(|axis| axes[axis].len),
+            wraps: from_fn(|axis| layout.halo.periodic[axis] && axes[axis].len > 0),
+        }
+    }
+
+    #[inline]
+    fn block_of(&self, index: [isize; N]) -> Result<usize> {
+        let mut block = 0;
+        for (axis, ends) in self.ends.iter().enumerate() {
+            let (mut at, len) = (index[axis], self.shape[axis]);
+            if at as usize >= len {
+                if !self.wraps[axis] {
+                    let value = format!("{at}, on axis {axis} of {index:?},");
+                    return Err(Error::OutOfBounds { what: "an item's index", value, len });
+                }
+                at = at.rem_euclid(len as isize);
+            }
+            block = block * ends.len() + ends.partition_point(|&end| end <= at as usize);
+        }
+        Ok(block)
+    }
+}
+
+/// Makes room for `more` values, and for further growth if memory allows.
+#[inline]
+fn reserve<T>(values: &mut Vec<T>, more: usize) -> Result<()> {
+    values.try_reserve(more).or_else(|_| values.try_reserve_exact(more)).map_err(|_| {
+        Error::OutOfMemory { bytes: (values.len() as u128 + more as u128) * size_of::<T>() as u128 }
+    })
+}

@@ -1,0 +1,92 @@
+//! Items that move to the owners of their cells.
+
+use crate::{
+    random_arrays::{Case, run_cases},
+    support::{Outcome, assert_refused, both_ways, by_messages},
+};
+use fastrand::Rng;
+use procmesh::{Error, Layout, ProcessMesh, testing::on_ranks};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+/// Its replica, a number of its own, and its index.
+type Item = [isize; 7];
+
+fn to_owners(case: &Case, line: &ProcessMesh, rng: &mut Rng, own: &mut Rng) -> Outcome {
+    let (layout, goes_far) = (&case.layout, rng.u8(..3) == 0);
+    let block = case.block.clone().unwrap_or_default();
+    let has_none =
+        if goes_far { case.shape.contains(&0) } else { block.iter().any(|on| on.is_empty()) };
+    let count = if case.block.is_none() || has_none { 0 } else { own.usize(..600) };
+    let new_item = |_| {
+        let mut item: Item = [case.replica as isize, own.isize(..), 0, 0, 0, 0, 0];
+        for (axis, on) in block.iter().enumerate() {
+            let len = case.shape[axis] as isize;
+            let near = on.start as isize - 1..on.end as isize + 1;
+            let at = own.isize(if goes_far { -2 * len..3 * len } else { near });
+            item[2 + axis] = if case.periodic[axis] { at } else { at.clamp(0, len - 1) };
+        }
+        item
+    };
+    let start: Vec<Item> = (0..count).map(new_item).collect();
+    let is_mine = |item: &Item| {
+        let wrapped = |axis: usize| item[2 + axis].rem_euclid(case.shape[axis] as isize) as usize;
+        case.block.is_some()
+            && item[0] == case.replica as isize
+            && (0..block.len()).all(|axis| block[axis].contains(&wrapped(axis)))
+    };
+    let mut expected = line.comm()?.all_gather_uneven(&start)?.concat();
+    expected.retain(is_mine);
+
+    fn index<const N: usize>(item: &Item) -> [isize; N] {
+        std::array::from_fn(|axis| item[2 + axis])
+    }
+    let [mut found, mut again] = [start.clone(), start];
+    for items in [&mut found, &mut again] {
+        match case.shape.len() {
+            0 => layout.migrate(items, index::<0>),
+            1 => layout.migrate(items, index::<1>),
+            2 => layout.migrate(items, index::<2>),
+            3 => layout.migrate(items, index::<3>),
+            4 => layout.migrate(items, index::<4>),
+            _ => layout.migrate(items, index::<5>),
+        }?;
+    }
+    assert!(found == again, "the order differs for {layout:?}");
+    found.sort_unstable();
+    expected.sort_unstable();
+    assert!(found == expected, "{layout:?}");
+    Ok(())
+}
+
+#[test]
+fn items_reach_the_owners_that_a_serial_search_finds() {
+    for (ranks, cases) in [(1, 10), (2, 40), (4, 12), (7, 8)] {
+        on_ranks(ranks, |world| run_cases(world, cases, &[to_owners]));
+    }
+    by_messages(5)
+        .env("PROCMESH_CHUNK_LIMIT", "200")
+        .run(|world| run_cases(world, 6, &[to_owners]));
+}
+
+#[test]
+fn a_fault_on_one_rank_moves_nothing_and_the_next_call_works() {
+    both_ways(4, |world| {
+        let cells = Layout::new(&ProcessMesh::balanced(world, ["p"])?, 4, ["p"])?;
+        let (is_culprit, start) = (world.rank() == 2, vec![0, 1, 2, 3]);
+        let mut items = start.clone();
+        let beyond = cells.migrate(&mut items, |&at| [at + isize::from(is_culprit)]);
+        assert_refused(beyond, &["rank 2", "index 4", "0..4"]);
+        let two_axes = cells.migrate(&mut items, |&at| [at, 0]);
+        assert!(matches!(two_axes, Err(Error::WrongCount { expected: 1, found: 2, .. })));
+
+        let index_of = |&at: &isize| if is_culprit && at == 3 { panic!("lost") } else { [at] };
+        match catch_unwind(AssertUnwindSafe(|| cells.migrate(&mut items, index_of))) {
+            Ok(result) => assert!(!is_culprit && result.unwrap_err().to_string().contains("lost")),
+            Err(_) => assert!(is_culprit),
+        }
+        assert_eq!(items, start);
+        cells.migrate(&mut items, |&at| [at])?;
+        assert_eq!(items, [world.rank() as isize; 4]);
+        Ok(())
+    });
+}

@@ -9,6 +9,7 @@ mod files;
 mod forms;
 mod movement;
 mod nodes;
+mod reductions;
 mod scale;
 mod solvers;
 mod timing;
@@ -31,9 +32,11 @@ fn main() -> std::process::ExitCode {
         "nodes" => nodes::run(world),
         "solvers" => solvers::run(world),
         "forms" => forms::run(world),
+        "reductions" => reductions::run(world),
         "scale" => scale::run(world),
         other => anyhow::bail!(
             "no section {other}; use listed, random, strided, files, collectives, nodes, solvers, forms or scale"
+            "no section {other}; use listed, random, strided, files, collectives, nodes, reductions, forms or scale"
         ),
     })
 }

@@ -1,6 +1,7 @@
 //! The examples, launched as a user would.
 
 mod multigrid;
+mod pic_and_mlp;
 #[path = "../common/python.rs"]
 mod python;
 mod short;

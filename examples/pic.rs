@@ -13,7 +13,7 @@ const CELLS: usize = 64;
 const PER_CELL: usize = 64;
 const DX: f64 = TAU / CELLS as f64;
 const DT: f64 = 0.2;
-const STEPS: usize = 180;
+const STEPS: usize = 215;
 /// Between these steps the ripple's other modes no longer count, and it is still small.
 const LINEAR_STEPS: [usize; 2] = [70, 120];
 

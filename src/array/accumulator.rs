@@ -1,7 +1,9 @@
 //! A sum of floats with no rounding: a fixed-point number wide enough for every `f64`.
 
-use super::number::{Real, power_of_two};
-use crate::sys::mpi::vectorized;
+use super::{
+    number::{Real, power_of_two},
+    pairwise::in_lanes,
+};
 use bytemuck::{Pod, Zeroable};
 
 /// Enough for the 2098 bits that an `f64` can set, and for the carries of any number of terms.
@@ -26,7 +28,7 @@ pub struct Accumulator {
 
 impl Accumulator {
     /// The most values for one [`add_all`](Self::add_all).
-    pub const GROUP: usize = 256;
+    pub const GROUP: usize = 1024;
 
     pub fn new() -> Self {
         Self { digits: [0; DIGITS], not_finite: 0.0 }
@@ -34,7 +36,7 @@ impl Accumulator {
 
     #[inline]
     fn add(&mut self, value: f64) {
-        let (bits, exponent) = (value.to_bits(), exponent(value.to_bits()));
+        let (bits, exponent) = (value.to_bits(), exponent(value));
         if exponent == EXPONENT_OF_INFINITY {
             return self.not_finite += value;
         }
@@ -49,10 +51,7 @@ impl Accumulator {
     #[inline]
     pub fn add_all(&mut self, values: &[f64]) {
         assert!(values.len() <= Self::GROUP);
-        let two_sums = vectorized(
-            #[inline(always)]
-            || as_two_sums(values),
-        );
+        let two_sums = if values.is_empty() { None } else { as_two_sums(values) };
         two_sums.as_ref().map_or(values, |sums| sums).iter().for_each(|&value| self.add(value));
     }
 
@@ -104,38 +103,26 @@ fn carried(digits: [i128; DIGITS]) -> [i64; DIGITS] {
 }
 
 #[inline(always)]
-fn exponent(bits: u64) -> u32 {
-    (bits >> 52) as u32 & EXPONENT_OF_INFINITY
+fn exponent(value: f64) -> u32 {
+    (value.to_bits() >> 52) as u32 & EXPONENT_OF_INFINITY
 }
 
-/// Two floats whose sum is exactly that of up to 256 values, if those are of like size.
+/// Two floats whose sum is exactly that of 1 to 1024 values, if those are of like size.
 ///
 /// Adding a large number and taking it away again cuts each value at the same bit. The upper parts
-/// have at most 44 bits, and so do the lower ones if the exponents differ by at most 36. So neither
+/// have at most 42 bits, and so do the lower ones if the exponents differ by at most 32. So neither
 /// sum rounds, in any order, and both can be taken in vectors.
-#[inline(always)]
 fn as_two_sums(values: &[f64]) -> Option<[f64; 2]> {
-    const LANES: usize = 16;
-    let (mut least, mut greatest) = (EXPONENT_OF_INFINITY, 0);
-    for value in values {
-        greatest = greatest.max(exponent(value.to_bits()));
-        // A zero wraps around, and so is not the least.
-        least = least.min(exponent(value.to_bits().wrapping_sub(1)));
-    }
-    if greatest > least + 36 || greatest + 9 >= EXPONENT_OF_INFINITY {
+    let (batch, add) = (&[[values]], |a, b| a + b);
+    // These may overlook a NaN, but then it shows in the sums.
+    let greatest = in_lanes(batch, |[x]| x.abs(), |a, b| if a > b { a } else { b });
+    let unless_zero = |[x]: [f64; 1]| if x == 0.0 { f64::INFINITY } else { x.abs() };
+    let least = in_lanes(batch, unless_zero, |a, b| if a < b { a } else { b });
+    let (least, greatest) = (exponent(least), exponent(greatest));
+    if greatest > least + 32 || greatest + 11 >= EXPONENT_OF_INFINITY {
         return None;
     }
-    let large = 1.5 * power_of_two(greatest as i32 + 9 - 1023);
-    let (mut uppers, mut lowers) = ([0.0; LANES], [0.0; LANES]);
-    let mut add = |lane: usize, value: f64| {
-        let upper = (value + large) - large;
-        uppers[lane] += upper;
-        lowers[lane] += value - upper;
-    };
-    let (chunks, rest) = values.as_chunks::<LANES>();
-    for chunk in chunks {
-        chunk.iter().enumerate().for_each(|(lane, &value)| add(lane, value));
-    }
-    rest.iter().enumerate().for_each(|(lane, &value)| add(lane, value));
-    Some([uppers.iter().sum(), lowers.iter().sum()])
+    let large = 1.5 * power_of_two(greatest as i32 + 11 - 1023);
+    let upper = move |x: f64| (x + large) - large;
+    Some([in_lanes(batch, move |[x]| upper(x), add), in_lanes(batch, move |[x]| x - upper(x), add)])
 }

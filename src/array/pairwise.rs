@@ -143,11 +143,13 @@ fn join_lanes<T: Copy, A: Copy, const N: usize, const LANES: usize, const FEW: u
 /// Joins whole chunks of `WIDTH` cells into the first lanes, and returns the cells left over.
 #[inline(always)]
 fn join_chunks<'a, T: Copy, A: Copy, const N: usize, const WIDTH: usize>(
-    lanes: &mut [A],
+    all_lanes: &mut [A],
     run: Run<'a, T, N>,
     term: &impl Fn([T; N]) -> A,
     join: &impl Fn(A, A) -> A,
 ) -> Run<'a, T, N> {
+    // A copy can stay in registers, since it plainly does not overlap the cells.
+    let mut lanes: [A; WIDTH] = *all_lanes.first_chunk().expect("enough lanes");
     let count = run[0].len() / WIDTH;
     let chunks: [&[[T; WIDTH]]; N] = from_fn(|n| &run[n].as_chunks().0[..count]);
     #[allow(clippy::needless_range_loop, reason = "the index is into each array's chunks")]
@@ -156,13 +158,14 @@ fn join_chunks<'a, T: Copy, A: Copy, const N: usize, const WIDTH: usize>(
             *lane = join(*lane, term(from_fn(|n| chunks[n][chunk][at])));
         }
     }
+    all_lanes[..WIDTH].copy_from_slice(&lanes);
     from_fn(|n| &run[n][count * WIDTH..])
 }
 
 #[inline(always)]
 fn join_halves<A: Copy, const LANES: usize>(lanes: [A; LANES], join: impl Fn(A, A) -> A) -> A {
     // Seen from the loops above, these steps would make the compiler choose narrower vectors.
-    let mut lanes = std::hint::black_box(lanes);
+    let mut lanes = std::hint::black_box(from_fn::<A, LANES, _>(|at| lanes[at]));
     for half in [16, 8, 4, 2, 1] {
         for at in 0..if half < LANES { half } else { 0 } {
             lanes[at] = join(lanes[at], lanes[half + at]);

@@ -54,14 +54,20 @@ fn products(case: &Case, _: &ProcessMesh, rng: &mut Rng, own: &mut Rng) -> Outco
 }
 
 fn exact_sums(case: &Case, _: &ProcessMesh, rng: &mut Rng, _: &mut Rng) -> Outcome {
-    let (least, range) = (rng.u64(..1500), [1, 20, 36, 38, 500][rng.usize(..5)]);
+    let (least, range) = (rng.u64(..1500), [1, 20, 32, 34, 500][rng.usize(..5)]);
     let mut random =
         || f64::from_bits(rng.u64(..) & !(0x7ff << 52) | (least + rng.u64(..=range)) << 52);
     let a = ArrayD::from_shape_simple_fn(&case.shape[..], &mut random);
     let b = ArrayD::from_shape_simple_fn(&case.shape[..], || rng.f64());
     let (x, y) = (spread(case, &a, f64::NAN)?, spread(case, &b, f64::NAN)?);
     if case.block.is_some() {
-        let serial = |terms: ArrayD<f64>| terms.into_iter().collect::<Vec<_>>().xsum();
+        // `xsum` can be one bit off when a sum is negative, so it is given the positive one.
+        let serial = |terms: ArrayD<f64>| {
+            let with_sign =
+                |sign: f64| terms.iter().map(|term| sign * term).collect::<Vec<_>>().xsum();
+            let sign = with_sign(1.0).signum();
+            sign * with_sign(sign)
+        };
         assert_eq!(x.dot_exact(&y)?, serial(&a * &b));
         assert_eq!(x.sum_exact()?, serial(a));
     }
@@ -138,6 +144,14 @@ fn exact_sums_round_once() {
             (&[], 0.0),
         ] {
             assert_eq!(line_of(&mesh, values).sum_exact()?.to_bits(), sum.to_bits(), "{values:?}");
+        }
+        // Full groups of values about as far apart in size as the vector loop allows.
+        for gap in 30..36 {
+            let (large, small) = (2f64.powi(gap + 1).next_down(), 1.0 + f64::EPSILON);
+            let mut values = vec![large - 0.99 * 2f64.powi(gap - 42); 3072];
+            values[1536..].iter_mut().for_each(|value| *value = -*value);
+            (values[0], values[3071]) = (small, -1.0);
+            assert_eq!(line_of(&mesh, &values).sum_exact()?, f64::EPSILON);
         }
         // Rounded to `f64` first, this would be a tie, and go down.
         let above_a_tie = [1.0, f32::EPSILON / 2.0, 1e-30];

@@ -73,7 +73,7 @@ fn main() -> std::process::ExitCode {
 /// Evenly spaced but for the ripple, in two beams. At this speed the longest wave grows fastest.
 fn new_electron(number: usize) -> Electron {
     let (x, speed) = ((number as f64 + 0.5) / PER_CELL as f64, (3.0_f64 / 8.0).sqrt());
-    Electron { x: x + 1e-4 * (x * DX).sin(), v: [speed, -speed][number % 2] }
+    Electron { x: x - 1e-4 * (x * DX).sin(), v: [speed, -speed][number % 2] }
 }
 
 /// What falls on a ghost is added to the neighbour's grid point.

@@ -35,8 +35,8 @@ fn main() -> std::process::ExitCode {
         "reductions" => reductions::run(world),
         "scale" => scale::run(world),
         other => anyhow::bail!(
-            "no section {other}; use listed, random, strided, files, collectives, nodes, solvers, forms or scale"
-            "no section {other}; use listed, random, strided, files, collectives, nodes, reductions, forms or scale"
+            "no section {other}; use listed, random, strided, files, collectives, nodes, \
+             solvers, reductions, forms or scale"
         ),
     })
 }

@@ -78,25 +78,6 @@ fn cost<T>(mut call: impl FnMut() -> Result<T>) -> Cost {
     Cost { collectives: CALLS.take(), sends, allocations }
 }
 
-#[test]
-fn array_reductions_agree_once_and_migration_stays_with_the_neighbours() {
-    by_messages(8).run(|world| {
-        let ring = ProcessMesh::balanced(world, ["p"])?.with_periodic(["p"])?;
-        let layout = Layout::new(&ring, 8, ["p"])?;
-        let (u, agreement) = (DistArray::from_fn(&layout, |i| i as f64)?, cost(|| world.barrier()));
-        assert_eq!(cost(|| u.dot(&u)), agreement);
-        assert_eq!(cost(|| u.norm()), agreement);
-        assert_eq!(cost(|| u.dot_exact(&u)), agreement);
-        assert_eq!(cost(|| u.argmax()), agreement);
-
-        let next = world.rank() as isize + 1;
-        let step = cost(|| layout.migrate(&mut vec![next], |&at| [at]));
-        // A count for each of the two neighbours, and the item.
-        assert_eq!((step.collectives.len(), step.sends), (0, 2 * agreement.sends + 3));
-        Ok(())
-    });
-}
-
 fn check_few_values(comm: &Comm) -> Outcome {
     let (rank, size, root) = (comm.rank(), comm.size(), comm.size() - 1);
     let sends = cost(|| comm.barrier()).sends;

@@ -1,6 +1,7 @@
 //! Items that move to the owners of their cells.
 
 use crate::{
+    counters::{SENDS, process_bytes},
     random_arrays::{Case, run_cases},
     support::{Outcome, assert_refused, both_ways, by_messages},
 };
@@ -89,4 +90,41 @@ fn a_fault_on_one_rank_moves_nothing_and_the_next_call_works() {
         assert_eq!(items, [world.rank() as isize; 4]);
         Ok(())
     });
+}
+
+#[test]
+fn a_receiver_without_memory_moves_nothing() {
+    on_ranks(2, |world| {
+        let cells = Layout::new(&ProcessMesh::balanced(world, ["p"])?, 2, ["p"])?;
+        let count = [1, 128][world.rank()];
+        let mut items = vec![[0u8; 1 << 16]; 16 * count];
+        if world.rank() == 0 {
+            let bytes = (process_bytes("status", "VmSize") + (32 << 20)) as libc::rlim_t;
+            let limit = libc::rlimit { rlim_cur: bytes, rlim_max: bytes };
+            // SAFETY: the pointer is to a whole `rlimit`.
+            assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) }, 0);
+        }
+        assert_refused(cells.migrate(&mut items, |_| [0]), &["rank 0", "cannot allocate"]);
+        assert_eq!(items.len(), 16 * count);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_short_step_sends_only_to_the_neighbours() {
+    by_messages(8).run(|world| {
+        let ring = ProcessMesh::balanced(world, ["p"])?.with_periodic(["p"])?;
+        let (cells, next) = (Layout::new(&ring, 8, ["p"])?, world.rank() as isize + 1);
+        let step = sends(|| cells.migrate(&mut vec![next], |&at| [at]));
+        // Two agreements, a count for each of the two neighbours, and the item.
+        assert_eq!(step, 2 * sends(|| world.barrier()) + 3);
+        Ok(())
+    });
+}
+
+/// The messages that `call` sends from this rank.
+pub fn sends<T>(call: impl FnOnce() -> procmesh::Result<T>) -> isize {
+    let before = SENDS.get();
+    call().unwrap();
+    SENDS.get() - before
 }

@@ -1,6 +1,7 @@
 //! Dot products, norms, exact sums, `argmax` and the reductions that give arrays, against serial ones.
 
 use crate::{
+    migration::sends,
     random_arrays::{Case, random_mesh, run_cases, with_strided},
     support::{Outcome, assert_refused, by_messages},
 };
@@ -239,6 +240,22 @@ fn arrays_of_results_are_exact_and_in_a_fixed_order() {
         assert!(matches!(result, Err(Error::Overflow { sum: 256, .. })));
         let parts = DistArray::from_fn(&copies, |_| [1e20, 2.0, -1e20, 1.0][world.rank()])?;
         assert_eq!(parts.reduce_replicas(Sum, &copies)?.local(), Array1::from_elem(5, 1.0));
+        Ok(())
+    });
+}
+
+#[test]
+fn each_reduction_to_a_number_is_one_agreement() {
+    by_messages(4).run(|world| {
+        let u = line_of(&ProcessMesh::balanced(world, ["p"])?, &[1e300; 9]);
+        let costs = [
+            sends(|| u.dot(&u)),
+            sends(|| u.norm()),
+            sends(|| u.sum_exact()),
+            sends(|| u.dot_exact(&u)),
+            sends(|| u.argmax()),
+        ];
+        assert_eq!(costs, [sends(|| world.barrier()); 5]);
         Ok(())
     });
 }

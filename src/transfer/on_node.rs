@@ -14,9 +14,6 @@ use crate::{
     },
 };
 
-/// Shorter runs are packed in a workspace first, unless the chunk is under half this size.
-const SHORT_BYTES: usize = 4096;
-
 pub struct OnNode<'r, 'a> {
     pub queues: &'r Queues,
     pub loans: &'r Loans<'r, 'a>,
@@ -66,13 +63,9 @@ impl OnNode<'_, '_> {
             Push::Pack(route, readers) => {
                 let chunks = &plan.sends.all[*route].chunks;
                 let chunk = chunks.at(at)?;
-                let bytes = chunk.bytes();
-                let in_short_runs =
-                    chunk.pieces[0].copy.run_bytes() < SHORT_BYTES && bytes >= SHORT_BYTES / 2;
+                let (bytes, run_bytes) = (chunk.bytes(), chunk.pieces[0].copy.run_bytes());
                 (self.queues)
-                    .push(readers, outbox, bytes, in_short_runs, |packed| {
-                        chunk.pack(arrays, packed)
-                    })
+                    .push(readers, outbox, bytes, run_bytes, |packed| chunk.pack(arrays, packed))
                     .then(|| unless_over(chunks, chunk.next))
             }
             &Push::Lend(end) => {

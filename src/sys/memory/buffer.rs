@@ -7,6 +7,8 @@ use std::{
 };
 
 const SMALLEST: usize = 256;
+/// Buffers start on a cache line, since a copy between misaligned addresses can be much slower.
+const LINE: usize = 64;
 
 /// Sends and receives finish in no fixed order, so each has its own pool. The number of buffers
 /// that a call takes from a pool is then the same every time.
@@ -16,11 +18,8 @@ pub enum Pool {
     Receives,
 }
 
-/// Buffers are made of these, so that they are aligned for any number.
-type Block = u128;
-
 /// For each pool, the idle buffers of each power of two.
-type Idle = [[Vec<Box<[Block]>>; usize::BITS as usize]; 2];
+type Idle = [[Vec<Box<[u8]>>; usize::BITS as usize]; 2];
 
 thread_local! {
     /// MPI may be finalized in an exit handler, so this has no destructor.
@@ -31,7 +30,7 @@ thread_local! {
 
 /// Bytes with unspecified values, which go back to their pool on drop.
 pub struct Buffer {
-    blocks: Box<[Block]>,
+    memory: Box<[u8]>,
     used: Range<usize>,
     pool: Pool,
 }
@@ -43,9 +42,9 @@ impl Buffer {
         let capacity = len.max(SMALLEST).next_power_of_two();
         let idle =
             IDLE.with(|idle| idle.borrow_mut()[pool as usize][capacity.ilog2() as usize].pop());
-        let blocks =
-            idle.unwrap_or_else(|| bytemuck::zeroed_slice_box(capacity / size_of::<Block>()));
-        Self { blocks, used: 0..len, pool }
+        let memory: Box<[u8]> = idle.unwrap_or_else(|| bytemuck::zeroed_slice_box(capacity + LINE));
+        let start = memory.as_ptr().addr().wrapping_neg() % LINE;
+        Self { memory, used: start..start + len, pool }
     }
 
     /// A copy of `bytes` that can grow to `capacity`.
@@ -78,21 +77,21 @@ impl Deref for Buffer {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        &bytemuck::cast_slice(&self.blocks)[self.used.clone()]
+        &self.memory[self.used.clone()]
     }
 }
 
 impl DerefMut for Buffer {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut bytemuck::cast_slice_mut(&mut self.blocks)[self.used.clone()]
+        &mut self.memory[self.used.clone()]
     }
 }
 
 impl Drop for Buffer {
     #[inline]
     fn drop(&mut self) {
-        let (class, blocks) = (size_of_val(&*self.blocks).ilog2(), mem::take(&mut self.blocks));
-        IDLE.with(|idle| idle.borrow_mut()[self.pool as usize][class as usize].push(blocks));
+        let (class, memory) = (self.memory.len().ilog2(), mem::take(&mut self.memory));
+        IDLE.with(|idle| idle.borrow_mut()[self.pool as usize][class as usize].push(memory));
     }
 }

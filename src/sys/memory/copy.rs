@@ -162,12 +162,11 @@ impl StridedCopy {
     /// Copies one slab.
     #[inline]
     pub fn run(&self, slab: usize, from: Memory, to: Memory) {
+        let kernel = self.loops(slab).kernels[usize::from(to.bypasses_cache)];
         let (loops, from, to) =
             (self.loops(slab), self.start(slab, from, false), self.start(slab, to, true));
         // SAFETY: both boxes lie in their memory, and the loops visit exactly one slab of them.
-        repeat(&loops.outer, from, to, &|from, to| unsafe {
-            (loops.kernel)(&loops.plane, from, to)
-        });
+        repeat(&loops.outer, from, to, &|from, to| unsafe { kernel(&loops.plane, from, to) });
     }
 
     /// Combines one slab into the destination, run by run in logical order. The copy kernels are of
@@ -220,7 +219,8 @@ struct Loops {
     /// The same axes, in the order that is fastest, around a plane.
     outer: Axes,
     plane: Plane,
-    kernel: kernel::Kernel,
+    /// The usual one, and one for memory that asks to bypass the cache.
+    kernels: [kernel::Kernel; 2],
     bytes: usize,
 }
 
@@ -241,7 +241,13 @@ impl Loops {
         let rows =
             across.map(|index| outer.remove(index)).or_else(|| outer.pop()).unwrap_or(Axis::SINGLE);
         let plane = Plane { rows, columns, run, is_transpose: across.is_some() };
-        Self { in_order, outer, plane, kernel: kernel::choose(&plane, bypass_cache), bytes }
+        Self {
+            in_order,
+            outer,
+            plane,
+            kernels: [bypass_cache, true].map(|bypass| kernel::choose(&plane, bypass)),
+            bytes,
+        }
     }
 }
 

@@ -57,6 +57,15 @@ pub fn choose(plane: &Plane, bypass_cache: bool) -> Kernel {
     }
 }
 
+/// Copies past the cache, where the processor can.
+pub fn stream(from: &[u8], to: &mut [u8]) {
+    assert!(from.len() == to.len() && !from.is_empty());
+    let plane =
+        Plane { rows: Axis::SINGLE, columns: Axis::SINGLE, run: from.len(), is_transpose: false };
+    // SAFETY: the one run is the two slices.
+    unsafe { choose(&plane, true)(&plane, from.as_ptr(), to.as_mut_ptr()) }
+}
+
 /// # Safety
 ///
 /// As for a [`Kernel`], with `copy_run` copying one run.

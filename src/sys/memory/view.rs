@@ -98,6 +98,8 @@ pub struct Memory<'a> {
     strides: *const Strides,
     packed_len: usize,
     writable: bool,
+    /// Whether writes to it should not go through the cache.
+    pub(super) bypasses_cache: bool,
     borrow: PhantomData<&'a Strides>,
 }
 
@@ -113,19 +115,38 @@ impl<'a> Memory<'a> {
         strides: &'a Strides,
         writable: bool,
     ) -> Self {
-        Self { first, strides, packed_len: 0, writable, borrow: PhantomData }
+        Self { first, strides, packed_len: 0, writable, bypasses_cache: false, borrow: PhantomData }
     }
 
     #[inline]
     pub fn reading(packed: &'a [u8]) -> Self {
         let (first, packed_len) = (packed.as_ptr().cast_mut(), packed.len());
-        Self { first, strides: ptr::null(), packed_len, writable: false, borrow: PhantomData }
+        Self {
+            first,
+            strides: ptr::null(),
+            packed_len,
+            writable: false,
+            bypasses_cache: false,
+            borrow: PhantomData,
+        }
     }
 
     #[inline]
     pub fn writing(packed: &'a mut [u8]) -> Self {
         let (packed_len, first) = (packed.len(), packed.as_mut_ptr());
-        Self { first, strides: ptr::null(), packed_len, writable: true, borrow: PhantomData }
+        Self {
+            first,
+            strides: ptr::null(),
+            packed_len,
+            writable: true,
+            bypasses_cache: false,
+            borrow: PhantomData,
+        }
+    }
+
+    #[inline]
+    pub fn bypassing_cache(self, bypasses_cache: bool) -> Self {
+        Self { bypasses_cache, ..self }
     }
 
     /// Whether it starts at `address`, and has the access that is asked for.

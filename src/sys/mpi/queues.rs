@@ -2,7 +2,7 @@
 
 use super::{Window, environment};
 use crate::sys::{
-    memory::{Buffer, Memory, Pool, Strides},
+    memory::{Handover, Memory, Strides},
     shm::{ChunkQueues, Entry, HeaderSlots, Outbox, Sizes},
 };
 use std::{cell::RefCell, marker::PhantomData, slice, sync::atomic::AtomicU64};
@@ -22,6 +22,7 @@ pub struct Queues {
     headers: HeaderSlots<'static>,
     chunks: ChunkQueues<'static>,
     outboxes: Vec<*mut u8>,
+    handover: Handover,
     /// The peers that may still hold a loan.
     borrowers: RefCell<Vec<usize>>,
     window: Window,
@@ -60,6 +61,7 @@ impl Queues {
             headers: HeaderSlots::new(me, headers, slot_bytes / 8),
             chunks: ChunkQueues::new(me, chunks, SIZES),
             outboxes: window.segments.iter().map(outbox).collect(),
+            handover: Handover::default(),
             borrowers: RefCell::new(Vec::with_capacity(2 * ranks)),
             window,
         }
@@ -75,28 +77,21 @@ impl Queues {
         &self.headers
     }
 
-    /// Has `pack` fill `bytes` for all of `peers`, unless the outbox is full.
+    /// Has `pack`, which copies `run_bytes` at a time, fill `bytes` for all of `peers`, unless the outbox is full.
     #[inline]
     pub fn push(
         &self,
         peers: &[usize],
         outbox: Outbox,
         bytes: usize,
-        in_short_runs: bool,
+        run_bytes: usize,
         pack: impl FnOnce(Memory<'_>),
     ) -> bool {
         self.chunks.push(peers, outbox, bytes, |place| {
             let first = self.outboxes[self.window.me].wrapping_add(place.start);
             // SAFETY: the queues gave out this part of our outbox, whose last readers are done.
             let place = unsafe { slice::from_raw_parts_mut(first, place.len()) };
-            if !in_short_runs {
-                return pack(Memory::writing(place));
-            }
-            // Short stores must each fetch their line from the core that read it last, and one
-            // long copy need not. Across cache domains that is up to four times faster.
-            let mut workspace = Buffer::new(Pool::Sends, bytes);
-            pack(Memory::writing(&mut workspace));
-            place.copy_from_slice(&workspace);
+            self.handover.write(place, run_bytes, pack);
         })
     }
 

@@ -1,0 +1,67 @@
+//! Writing bytes that another core will read.
+//!
+//! An ordinary store must first take its line from the core that read it last. Between cores that
+//! share a cache, that is cheap. Between others, it is about three times faster to stream the bytes
+//! to memory. A virtual machine hides which is the case, and moves its cores, so now and then we
+//! time both ways. That never changes what is written.
+
+use super::{Buffer, Memory, Pool, kernel::stream};
+use std::{cell::Cell, time::Instant};
+
+/// Less goes through the cache, whose latency is lower.
+const LEAST_STREAMED: usize = 2 << 10;
+/// Less cannot be timed.
+const LEAST_TIMED: usize = 8 << 10;
+const CHUNKS_PER_TRIAL: u32 = 64;
+/// Shorter runs are put together in a buffer first, since partly written lines are slow both ways.
+const SHORTEST_DIRECT_RUN: usize = 4096;
+
+#[derive(Default)]
+pub struct Handover {
+    streams: Cell<bool>,
+    /// Whether the last trial spoke against `streams`. It takes two, since one may be interrupted.
+    is_in_doubt: Cell<bool>,
+    until_trial: Cell<u32>,
+}
+
+impl Handover {
+    /// Has `pack`, which copies `run_bytes` at a time, fill `place`.
+    #[inline]
+    pub fn write(&self, place: &mut [u8], run_bytes: usize, pack: impl FnOnce(Memory)) {
+        if place.len() < LEAST_STREAMED {
+            return pack(Memory::writing(place));
+        }
+        let is_trial = place.len() >= LEAST_TIMED && {
+            let left = self.until_trial.get();
+            self.until_trial.set(left.saturating_sub(1));
+            left == 0
+        };
+        if !is_trial && run_bytes >= SHORTEST_DIRECT_RUN.min(place.len()) {
+            return pack(Memory::writing(place).bypassing_cache(self.streams.get()));
+        }
+        let mut packed = Buffer::new(Pool::Sends, place.len());
+        pack(Memory::writing(&mut packed));
+        match self.streams.get() {
+            _ if is_trial => self.try_both_ways(&packed, place),
+            true => stream(&packed, place),
+            false => place.copy_from_slice(&packed),
+        }
+    }
+
+    #[cold]
+    fn try_both_ways(&self, packed: &[u8], place: &mut [u8]) {
+        let half = (packed.len() / 2).next_multiple_of(64);
+        let start = Instant::now();
+        stream(&packed[..half], &mut place[..half]);
+        let streamed = start.elapsed();
+        place[half..].copy_from_slice(&packed[half..]);
+        let cached = start.elapsed() - streamed;
+
+        // Streamed bytes also cost their reader more, so it has to win clearly.
+        let disagrees = (2 * cached > 3 * streamed) != self.streams.get();
+        let was_in_doubt = self.is_in_doubt.get();
+        self.streams.set(self.streams.get() ^ (disagrees && was_in_doubt));
+        self.is_in_doubt.set(disagrees && !was_in_doubt);
+        self.until_trial.set(if self.is_in_doubt.get() { 0 } else { CHUNKS_PER_TRIAL });
+    }
+}

@@ -1,6 +1,6 @@
 //! A communicator's calls and the making of a mesh against rsmpi's.
 
-use crate::timing::{Contender, only, race, say, summary};
+use crate::timing::{Contender, Step, only, race, say, summary};
 use procmesh::{
     Comm, Max, ProcessMesh, Reduction, Sum,
     bytemuck::{Pod, cast_slice_mut},
@@ -13,33 +13,40 @@ use procmesh::{
         traits::*,
     },
 };
-use std::{cell::RefCell, hint::black_box};
+use std::{cell::RefCell, env, hint::black_box, sync::LazyLock};
 
 pub type Call<'a> = &'a dyn Fn(&mut [f64], &mut [f64]);
 
+/// How many short calls are timed back to back. Then a raw call with a root need not wait for anyone.
+static BATCH: LazyLock<u32> =
+    LazyLock::new(|| env::var("BENCH_BATCH").map_or(1, |text| text.parse().expect("a number")));
+
 /// Microseconds for one call of each, on a share of `len` values and a buffer with one for each
-/// rank. Short calls are timed in batches.
-fn compare(world: &Comm, len: usize, calls: &[Call]) -> Vec<f64> {
-    let (buffers, batch) = (
-        RefCell::new((vec![0.0; len], vec![0.0; len * world.size()])),
-        if len <= 1024 { 20 } else { 1 },
-    );
+/// rank, in batches. Both are written anew before each batch, as a program would have just done.
+fn compare(world: &Comm, len: usize, batch: u32, calls: &[Call]) -> Vec<f64> {
+    let buffers = RefCell::new((vec![0.0; len], vec![0.0; len * world.size()]));
     let contender = |index: usize| -> Contender {
         let (call, buffers) = (calls[index], &buffers);
-        only(move || {
+        Box::new(move |step| {
             let (mine, all) = &mut *buffers.borrow_mut();
-            (0..batch).for_each(|_| call(mine, all));
+            match step {
+                // Zeros cannot overflow, whatever type they are read as.
+                Step::Prepare(_) => {
+                    let zero = black_box(0.0);
+                    all.iter_mut().chain(mine).for_each(|value| *value = zero);
+                }
+                Step::Run => (0..batch).for_each(|_| call(mine, all)),
+                Step::Check(_) => {}
+            }
         })
     };
-    race(world, &mut (0..calls.len()).map(contender).collect::<Vec<_>>())
-        .into_iter()
-        .map(|time| time / f64::from(batch))
-        .collect()
+    let times = race(world, &mut (0..calls.len()).map(contender).collect::<Vec<_>>());
+    times.into_iter().map(|time| time / f64::from(batch)).collect()
 }
 
 /// Prints a line, and returns the raw call's time over ours.
 pub fn report(world: &Comm, name: &str, len: usize, raw: Call, ours: Call) -> f64 {
-    let times = compare(world, len, &[raw, ours]);
+    let times = compare(world, len, if len <= 1024 { *BATCH } else { 1 }, &[raw, ours]);
     let (bytes, raw, ours) = (8 * len, times[0], times[1]);
     say(world, format!("{name:<26} {bytes:>9} {raw:>10.2} {ours:>10.2} {:>8.2}", raw / ours));
     raw / ours

@@ -48,7 +48,7 @@ impl Outcome {
     }
 }
 
-/// Data for one peer each, which travels with the headers between nodes.
+/// Data for one peer each, which travels with the headers.
 pub trait Attachments {
     fn bytes_for(&self, to: &Peer) -> usize;
     fn pack(&self, to: &Peer, room: &mut [u8]);
@@ -205,7 +205,7 @@ impl<'a> Agreement<'a> {
         let off_node = round.parts.iter().flatten().find(|from| from.node_rank.is_none());
         self.posted = off_node.map(|from| context.expect_header(from));
         for to in &round.sends {
-            match self.attachments.filter(|_| to.node_rank.is_none()) {
+            match self.attachments {
                 Some(data) => {
                     context.send_header_with(to, &self.header, data.bytes_for(to), |room| {
                         data.pack(to, room)

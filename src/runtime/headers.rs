@@ -95,7 +95,7 @@ impl Context {
         self.node.queues().headers().send(node_rank, to.headers_sent.next(), &words, payload);
     }
 
-    /// For a peer off the node. `fill` writes the payload.
+    /// `fill` writes the payload, which for a peer off the node may be up to [`Header::MOST_PAYLOAD`].
     #[inline]
     pub(super) fn send_header_with(
         &self,
@@ -105,6 +105,11 @@ impl Context {
         fill: impl FnOnce(&mut [u8]),
     ) {
         assert!(payload_len <= Header::MOST_PAYLOAD);
+        if to.node_rank.is_some() {
+            let mut payload = Buffer::new(Pool::Sends, payload_len);
+            fill(&mut payload);
+            return self.send_header(to, header, &payload);
+        }
         let mut message = Buffer::new(Pool::Sends, Header::BYTES + payload_len);
         message[..size_of::<Words>()].copy_from_slice(bytes_of(&header.encode(to, payload_len)));
         fill(&mut message[Header::BYTES..]);

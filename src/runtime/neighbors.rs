@@ -60,14 +60,9 @@ impl<'a> NeighborCheck<'a> {
         self.context.expect_header(from)
     }
 
+    /// Sends the header, with data that `fill` writes.
     #[inline]
-    pub fn send(&self, to: &Peer) {
-        self.context.send_header(to, &self.header, &[]);
-    }
-
-    /// For a neighbour off the node, with data that `fill` writes.
-    #[inline]
-    pub fn send_with(&self, to: &Peer, bytes: usize, fill: impl FnOnce(&mut [u8])) {
+    pub fn send(&self, to: &Peer, bytes: usize, fill: impl FnOnce(&mut [u8])) {
         self.context.send_header_with(to, &self.header, bytes, fill);
     }
 

@@ -127,8 +127,8 @@ impl Compiler<'_> {
                 })
                 .collect(),
             local: self.chunks(local, [Place::Ours; 2], self.local_cuts(local)),
-            sends: self.off_node(sends, SOURCE, with_datatypes),
-            receives: self.off_node(receives, DESTINATION, with_datatypes),
+            sends: self.attached_and_messages(sends, SOURCE, with_datatypes),
+            receives: self.attached_and_messages(receives, DESTINATION, with_datatypes),
             pushes: Vec::new(),
             pops: Vec::new(),
             neighbors: Vec::new(),
@@ -158,11 +158,15 @@ impl Compiler<'_> {
         plan
     }
 
-    fn off_node(&mut self, all: &[Traffic], our_end: usize, with_datatypes: bool) -> Routes {
+    fn attached_and_messages(
+        &mut self,
+        all: &[Traffic],
+        our_end: usize,
+        with_datatypes: bool,
+    ) -> Routes {
         let limit = self.context.chunk_limit();
-        let (mut attached, messages): (Vec<_>, Vec<_>) = (all.iter())
-            .filter(|traffic| traffic.peer.node_rank.is_none())
-            .partition(|traffic| self.bytes(&traffic.pieces) <= self.most_attached(traffic.peer));
+        let (mut attached, others): (Vec<_>, Vec<_>) =
+            all.iter().partition(|one| self.is_attached(one));
         attached.sort_unstable_by_key(|traffic| traffic.peer.world_rank);
         let mut routes = Vec::with_capacity(all.len());
         let in_one = ChunkSizes { chunk_bytes: usize::MAX, alone_bytes: usize::MAX };
@@ -172,7 +176,7 @@ impl Compiler<'_> {
             && (our_end == SOURCE || self.operation == Operation::Replace);
         let cuts =
             ChunkSizes { chunk_bytes: MESSAGE_BYTES.min(limit), alone_bytes: OWN_MESSAGE_BYTES };
-        for traffic in messages {
+        for traffic in others.into_iter().filter(|one| one.peer.node_rank.is_none()) {
             let mut route = self.route(traffic, our_end, cuts);
             let alone = route.chunks.0.chunk_by_mut(|_, next| next.joins_previous);
             for [piece] in alone.filter_map(|chunk| <&mut [_; 1]>::try_from(chunk).ok()) {
@@ -186,14 +190,16 @@ impl Compiler<'_> {
         Routes { attached: 0..attached.len(), messages: attached.len()..routes.len(), all: routes }
     }
 
-    /// The most bytes that travel to or from this peer with a header.
-    fn most_attached(&self, peer: &Peer) -> usize {
+    /// Whether the traffic travels with a header.
+    fn is_attached(&self, Traffic { peer, pieces, .. }: &Traffic) -> bool {
         let most = match self.check {
-            Check::Team(team) if team.is_partner(peer) => ATTACHED_BYTES,
+            Check::Done => return false,
+            Check::Team(team) if !team.is_partner(peer) => return false,
+            _ if peer.node_rank.is_some() => self.context.value_limit(),
+            Check::Team(_) => ATTACHED_BYTES,
             Check::Neighbors { .. } => Header::MOST_PAYLOAD,
-            _ => 0,
         };
-        most.min(self.context.chunk_limit())
+        self.bytes(pieces) <= most.min(self.context.chunk_limit())
     }
 
     /// Ordinary arrays go through the sender's outbox, a chunk at a time. An array in a shared
@@ -204,15 +210,17 @@ impl Compiler<'_> {
         sends: &[Traffic<'t>],
         receives: &[Traffic<'t>],
     ) {
-        let near = |all| <&[Traffic]>::into_iter(all).filter(|one| one.peer.node_rank.is_some());
+        let in_queues = |one: &&Traffic| one.peer.node_rank.is_some() && !self.is_attached(one);
+        let [sends, receives] =
+            [sends, receives].map(|all| Vec::from_iter(all.iter().filter(in_queues)));
         // A queue can hold a task from each direction. Both ends put the lent destination first.
-        for traffic in near(receives) {
+        for &traffic in &receives {
             if self.lent_end(traffic, DESTINATION) == Some(DESTINATION) {
                 add(&mut plan.pushes, traffic.peer, Push::Lend(DESTINATION));
             }
         }
         let mut last_packed: Option<&Traffic> = None;
-        for traffic @ &Traffic { peer, .. } in near(sends) {
+        for traffic @ &Traffic { peer, .. } in sends {
             match self.lent_end(traffic, SOURCE) {
                 Some(SOURCE) => add(&mut plan.pushes, peer, Push::Lend(SOURCE)),
                 Some(_) => add(&mut plan.pops, peer, self.borrowing(traffic, DESTINATION)),
@@ -233,7 +241,7 @@ impl Compiler<'_> {
                 },
             }
         }
-        for traffic @ &Traffic { peer, .. } in near(receives) {
+        for traffic @ &Traffic { peer, .. } in receives {
             match self.lent_end(traffic, DESTINATION) {
                 Some(SOURCE) => add(&mut plan.pops, peer, self.borrowing(traffic, SOURCE)),
                 Some(_) => {}
@@ -301,7 +309,7 @@ impl Compiler<'_> {
     fn local_cuts(&self, pieces: &[(usize, &Piece)]) -> ChunkSizes {
         let transposes = |[from, to]: &[Rc<Strides>; 2]| from.densest_axis() != to.densest_axis();
         let cuts = self.cuts_on_node(pieces);
-        let factor = if self.strides.iter().any(transposes) { 8 } else { 1 };
+        let factor = if self.strides.iter().any(transposes) { 4 } else { 1 };
         ChunkSizes { chunk_bytes: factor * cuts.chunk_bytes, ..cuts }
     }
 

@@ -150,7 +150,7 @@ impl<'a> Run<'_, 'a> {
         self.receives.post(plan.context.network(), arrays, lasting);
         let attached = Attached { plan, arrays, kept: RefCell::default() };
         for peer in plan.neighbors.iter().filter(|peer| peer.node_rank.is_none()) {
-            check.send_with(peer, attached.bytes_for(peer), |room| attached.pack(peer, room));
+            attached.send(check, peer);
         }
         self.sends.post(plan.context.network(), arrays, lasting);
     }
@@ -164,10 +164,11 @@ impl<'a> Run<'_, 'a> {
         lasting: &[Ends<'a>],
     ) {
         let plan = self.plan;
+        let attached = Attached { plan, arrays: target.arrays, kept: RefCell::default() };
         for (&peer, expected) in plan.neighbors.iter().zip(&mut self.state.expected) {
             if peer.node_rank.is_some() {
                 *expected = Some(check.expect(peer));
-                check.send(peer);
+                attached.send(check, peer);
             }
         }
         plan.with_queues(target, arrays, |on_node| {
@@ -266,6 +267,11 @@ struct Attached<'r> {
 }
 
 impl Attached<'_> {
+    #[inline]
+    fn send(&self, check: &NeighborCheck, to: &Peer) {
+        check.send(to, self.bytes_for(to), |room| self.pack(to, room));
+    }
+
     fn chunk_for(&self, to: &Peer) -> Option<super::chunks::Chunk<'_>> {
         let sends = &self.plan.sends;
         sends.all[sends.attached_for(to)?].chunks.at(Cursor::default())

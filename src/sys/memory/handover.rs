@@ -14,7 +14,7 @@ const LEAST_STREAMED: usize = 2 << 10;
 const LEAST_TIMED: usize = 8 << 10;
 const CHUNKS_PER_TRIAL: u32 = 64;
 /// Shorter runs are put together in a buffer first, since partly written lines are slow both ways.
-const SHORTEST_DIRECT_RUN: usize = 4096;
+const SHORTEST_DIRECT_RUN: usize = 512;
 
 #[derive(Default)]
 pub struct Handover {

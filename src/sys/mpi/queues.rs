@@ -11,7 +11,7 @@ use std::{cell::RefCell, marker::PhantomData, slice, sync::atomic::AtomicU64};
 const SIZES: Sizes = Sizes {
     depth: 16,
     spacing: 16,
-    outboxes: [7 * Queues::LARGEST_CHUNK, 2 * Queues::LARGEST_CHUNK],
+    outboxes: [3 * Queues::LARGEST_CHUNK, 3 * Queues::LARGEST_CHUNK / 2],
 };
 const OUTBOX_BYTES: usize = SIZES.outboxes[0] + SIZES.outboxes[1];
 
@@ -29,7 +29,7 @@ pub struct Queues {
 }
 
 impl Queues {
-    pub const LARGEST_CHUNK: usize = 128 << 10;
+    pub const LARGEST_CHUNK: usize = 256 << 10;
 
     /// The words of the header slots, and of the chunk queues.
     fn words(ranks: usize, slot_bytes: usize) -> [usize; 2] {

@@ -2,7 +2,7 @@
 
 use super::{DistArray, ErasedLayout, Layout, halo::prepare, movement::zeros};
 use crate::{
-    comm::{Arithmetic, Exact, Payload, Reduction},
+    comm::{Exact, Payload, Reduction},
     elements::without_ghosts,
     error::Result,
     runtime::{Call, Element, Team, call},
@@ -110,11 +110,7 @@ impl ErasedLayout {
             // Even with blocks of one cell, no more than these reach any cell.
             terms = terms.saturating_mul(depth as u64 + 1);
         }
-        let bound = match exact.arithmetic {
-            Arithmetic::Add => greatest.checked_mul(terms),
-            Arithmetic::Multiply => greatest.checked_pow(terms.try_into().unwrap_or(u32::MAX)),
-        };
-        bound.is_none_or(|bound| bound > exact.limit)
+        exact.may_overflow(greatest, terms)
     }
 
     /// Accumulates a copy in 128 bits, and gives all members the same error if a cell does not fit.

@@ -49,6 +49,18 @@ impl<T: Integer> Exact<T> {
     }
 }
 
+impl<T> Exact<T> {
+    /// Whether so many terms, of magnitudes up to `greatest`, might not fit.
+    #[inline]
+    pub fn may_overflow(&self, greatest: u64, terms: u64) -> bool {
+        let bound = match self.arithmetic {
+            Arithmetic::Add => greatest.checked_mul(terms),
+            Arithmetic::Multiply => greatest.checked_pow(terms.try_into().unwrap_or(u32::MAX)),
+        };
+        bound.is_none_or(|bound| bound > self.limit)
+    }
+}
+
 impl<T: Copy> Exact<T> {
     /// The sum or the product of some runs of values, which hold at most [`MOST_VALUES`] together.
     #[inline]
@@ -92,9 +104,17 @@ macro_rules! integers {
             fn bound(values: &[Self]) -> u64 {
                 // AVX2 has no maximum of 64-bit values. Their bitwise or is at most twice that.
                 let join = |a: $unsigned, b: $unsigned| if Self::BITS == 64 { a | b } else { a.max(b) };
+                // A core fetches several streams from memory faster than one.
+                let len = values.len() / 4;
+                let [a, b, c, d] = [0, 1, 2, 3].map(|quarter| &values[quarter * len..][..len]);
                 vectorized(
                     #[inline(always)]
-                    || values.iter().fold(0, |bound, value| join(bound, value.abs_diff(0))) as u64,
+                    || {
+                        let of_four = |at: usize| [a[at], b[at], c[at], d[at]].map(|value| value.abs_diff(0));
+                        let quarters = (0..len).map(|at| of_four(at).into_iter().fold(0, join));
+                        let rest = values[4 * len..].iter().map(|value| value.abs_diff(0));
+                        join(quarters.fold(0, join), rest.fold(0, join)) as u64
+                    },
                 )
             }
 

@@ -21,7 +21,7 @@ pub use run::{run, run_with_threading};
 
 pub(crate) use collectives::on_root;
 pub(crate) use flat::{FlatMut, flat};
-pub(crate) use integers::{Arithmetic, Exact};
+pub(crate) use integers::Exact;
 pub(crate) use operators::Rules;
 pub(crate) use overflow::Farthest;
 pub(crate) use payload::Payload;

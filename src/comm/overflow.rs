@@ -3,9 +3,9 @@
 //! The reduction itself wraps around, which gives the true result whenever that fits. Three steps
 //! decide whether it does, and each is only taken if the one before leaves a doubt:
 //!
-//! 1. Each rank bounds the magnitudes in each run of its values. If its values could stand on all
+//! 1. Each rank bounds the magnitudes of its values. If they could stand on all
 //!    ranks and still fit, it has no doubt. The ranks pool their doubts as they agree.
-//! 2. The ranks reduce the bounds, which clears each run whose combined bound fits.
+//! 2. The ranks reduce a bound for each run of values, which clears each run whose combined bound fits.
 //! 3. They reduce the remaining runs in 128 bits, a batch at a time, and look at the results.
 
 use super::{Comm, Reduction, integers::Arithmetic};
@@ -13,46 +13,19 @@ use crate::{
     error::Result,
     sys::mpi::{Operator, Reduce},
 };
-use smallvec::SmallVec;
 
-/// Shorter runs would slow the scan, and more of them would take memory.
+/// Shorter runs would slow the second step, and more of them would take memory.
 const SHORTEST_RUN_BYTES: usize = 4096;
 const MOST_RUNS: usize = 4096;
 
 /// How many values are widened at a time.
 const BATCH: usize = 1 << 14;
 
-/// A bound on the magnitudes in each run of one rank's values.
-pub struct Bounds {
-    runs: SmallVec<[u64; 2]>,
-    may_overflow: bool,
-}
-
-impl Bounds {
-    /// Scans this rank's part of a reduction over `ranks` ranks. Local, and free unless it is a sum
-    /// or a product of integers.
-    #[inline]
-    pub fn of<T, R: Reduction<T>>(values: &[T], _: R, ranks: usize) -> Self {
-        let mut runs = SmallVec::new();
-        let Some(exact) = R::EXACT else { return Self { runs, may_overflow: false } };
-        let mut greatest = 0;
-        for run in values.chunks(run_len(values)) {
-            let bound = (exact.bound)(run);
-            greatest = bound.max(greatest);
-            runs.push(bound);
-        }
-        let on_all_ranks = match exact.arithmetic {
-            Arithmetic::Add => greatest.checked_mul(ranks as u64),
-            Arithmetic::Multiply => greatest.checked_pow(ranks as u32),
-        };
-        Self { runs, may_overflow: on_all_ranks.is_none_or(|bound| bound > exact.limit) }
-    }
-
-    /// If this is false on every rank, nothing overflows. Otherwise [`Comm::check_overflow`] tells.
-    #[inline]
-    pub fn may_overflow(&self) -> bool {
-        self.may_overflow
-    }
+/// Scans this rank's part of a reduction over `ranks` ranks. If this is false on every rank, nothing
+/// overflows; otherwise [`Comm::check_overflow`] tells. Free unless it is a sum or a product of integers.
+#[inline]
+pub fn may_overflow<T, R: Reduction<T>>(values: &[T], _: R, ranks: usize) -> bool {
+    R::EXACT.is_some_and(|exact| exact.may_overflow((exact.bound)(values), ranks as u64))
 }
 
 #[inline]
@@ -62,19 +35,19 @@ fn run_len<T>(values: &[T]) -> usize {
 
 impl Comm {
     /// The same `Error::Overflow` on every rank, if a result that any of them would get does not
-    /// fit. Collective, for ranks that have agreed on the reduction. `bounds` are those of `values`.
+    /// fit. Collective, for ranks that have agreed on the reduction.
     #[cold]
     pub(super) fn check_overflow<T: Copy, R: Reduction<T>>(
         &self,
         values: &[T],
-        bounds: &Bounds,
         _: R,
         kind: Reduce,
     ) -> Result<()> {
         let Some(exact) = R::EXACT else { return Ok(()) };
         // A zero on a later rank does not save the products of a scan.
         let least = i128::from(exact.arithmetic == Arithmetic::Multiply);
-        let mut bounds: Vec<i128> = bounds.runs.iter().map(|&run| least.max(run.into())).collect();
+        let bound = |run| least.max((exact.bound)(run).into());
+        let mut bounds: Vec<i128> = values.chunks(run_len(values)).map(bound).collect();
         self.reduce_wide(&mut bounds, exact.arithmetic, Reduce::All);
         let mut in_doubt = (values.chunks(run_len(values)).zip(bounds))
             .filter(|&(_, bound)| bound > exact.limit.into())

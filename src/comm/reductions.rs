@@ -1,6 +1,6 @@
 //! Collectives that combine values. A few values are combined as the ranks agree, and more by MPI.
 
-use super::{Comm, FlatMut, Payload, Reduction, flat, on_root, overflow::Bounds};
+use super::{Comm, FlatMut, Payload, Reduction, flat, on_root, overflow::may_overflow};
 use crate::{
     elements::{Elements, ElementsMut},
     error::Result,
@@ -165,8 +165,8 @@ impl Comm {
         op: R,
         kind: Reduce,
     ) -> Result<Payload> {
-        let bounds = Bounds::of(values, op, self.size());
-        let (team, doubt, bytes) = (self.team(), bounds.may_overflow(), size_of_val(values));
+        let (team, doubt, bytes) =
+            (self.team(), may_overflow(values, op, self.size()), size_of_val(values));
         let payload = match kind {
             Reduce::All | Reduce::To(_) => {
                 Payload::fold(team, call, doubt, self.if_few(values, bytes), R::combine_into)?
@@ -177,7 +177,7 @@ impl Comm {
             }
         };
         if payload.flags() != 0 {
-            self.check_overflow(values, &bounds, op, kind)?;
+            self.check_overflow(values, op, kind)?;
         }
         Ok(payload)
     }

@@ -150,7 +150,15 @@ impl Case<'_> {
                 || xsum(&far_apart),
                 || far_apart.sum_exact().unwrap(),
             ),
-            self.compare("dot_exact", xdot, || alike.dot_exact(&alike).unwrap()),
+            // Version 0.1.6 of `xsum` gets some of these sums wrong, so only its time counts.
+            report(
+                self.world,
+                &format!("dot_exact, {}", self.name),
+                [
+                    only(|| _ = black_box(xdot())),
+                    only(|| _ = black_box(alike.dot_exact(&alike).unwrap())),
+                ],
+            ),
         ])
     }
 }

@@ -34,14 +34,19 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
     pub fn indexed_iter(&self) -> impl Iterator<Item = (D::Pattern, &T)> {
         let (row_len, cells) = self.layout.row();
         let rows = self.storage.values().chunks_exact(row_len);
-        self.layout.with_indices(rows.map(move |row| &row[cells.clone()]))
+        cell_by_cell(self.layout.with_first_indices(rows.map(move |row| &row[cells.clone()])))
     }
 
     /// [`indexed_iter`](Self::indexed_iter), to write. Local.
     pub fn indexed_iter_mut(&mut self) -> impl Iterator<Item = (D::Pattern, &mut T)> {
+        cell_by_cell(self.rows_mut())
+    }
+
+    /// The rows of this rank's block, each with the global index of its first cell.
+    pub(super) fn rows_mut(&mut self) -> impl Iterator<Item = (D, &mut [T])> {
         let (row_len, cells) = self.layout.row();
         let rows = self.storage.values_mut().chunks_exact_mut(row_len);
-        self.layout.with_indices(rows.map(move |row| &mut row[cells.clone()]))
+        self.layout.with_first_indices(rows.map(move |row| &mut row[cells.clone()]))
     }
 }
 
@@ -67,13 +72,12 @@ impl<D: Dimension> Layout<D> {
         ((len + 2 * width).max(1), width..width + len)
     }
 
-    /// Pairs cells with their indices, and skips the rows of ghosts. Within a row only the last
-    /// index moves, which makes this as fast as a plain loop.
+    /// Pairs rows with the indices of their first cells, and skips the rows of ghosts.
     #[inline]
-    fn with_indices<Row: IntoIterator>(
+    fn with_first_indices<Row>(
         &self,
         rows: impl Iterator<Item = Row>,
-    ) -> impl Iterator<Item = (D::Pattern, Row::Item)> {
+    ) -> impl Iterator<Item = (D, Row)> {
         let mut row_counts = self.padded_dim();
         row_counts.slice_mut().iter_mut().rev().take(1).for_each(|count| *count = 1);
         let first_of_row = move |padded: D::Pattern| {
@@ -84,15 +88,22 @@ impl<D: Dimension> Layout<D> {
             self.to_global(local).map(IntoDimension::into_dimension)
         };
         let rows = ndarray::indices(row_counts).into_iter().zip(rows);
-        let rows = rows.filter_map(move |(padded, row)| Some((first_of_row(padded)?, row)));
-        rows.flat_map(|(first, row): (D, Row)| {
-            row.into_iter().enumerate().map(move |(step, cell)| {
-                let mut index = first.clone();
-                if let Some(last) = index.slice_mut().last_mut() {
-                    *last += step;
-                }
-                (index.into_pattern(), cell)
-            })
-        })
+        rows.filter_map(move |(padded, row)| Some((first_of_row(padded)?, row)))
     }
+}
+
+/// Within a row only the last index moves, which makes `for_each` as fast as a plain loop.
+#[inline]
+fn cell_by_cell<D: Dimension, Row: IntoIterator>(
+    rows: impl Iterator<Item = (D, Row)>,
+) -> impl Iterator<Item = (D::Pattern, Row::Item)> {
+    rows.flat_map(|(mut next, row)| {
+        row.into_iter().map(move |cell| {
+            let index = next.clone();
+            if let Some(last) = next.slice_mut().last_mut() {
+                *last += 1;
+            }
+            (index.into_pattern(), cell)
+        })
+    })
 }

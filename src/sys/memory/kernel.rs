@@ -214,6 +214,14 @@ unsafe fn transpose_by_lines<const N: usize>(plane: &Plane, from: *const u8, to:
                     _mm_prefetch::<_MM_HINT_T0>(ahead.wrapping_add(columns.len * N - 1).cast());
                     (0..head).chain(tail..columns.len).for_each(copy_cell);
                 }
+                // The source has too many streams for the processor. Each row fetches ahead in a few.
+                let mut column = first + row as usize % per_line;
+                while column < columns.len.min(first + TILE) {
+                    _mm_prefetch::<_MM_HINT_T0>(
+                        cell(column).wrapping_offset(ROWS_AHEAD * rows.from).cast(),
+                    );
+                    column += per_line;
+                }
                 let mut column = head + first;
                 while column < tail.min(head + first + TILE) {
                     for _ in 0..4 {

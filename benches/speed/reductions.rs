@@ -143,22 +143,15 @@ impl Case<'_> {
             }
             total(sum)
         };
+        // Version 0.1.6 of `xsum` gets some of these sums wrong, so only its time counts.
+        let time = |call: &str, theirs: &dyn Fn() -> f64, ours: &dyn Fn() -> f64| {
+            let contenders = [only(|| _ = black_box(theirs())), only(|| _ = black_box(ours()))];
+            report(self.world, &format!("{call}, {}", self.name), contenders)
+        };
         Ok([
-            self.compare("sum_exact", || xsum(&alike), || alike.sum_exact().unwrap()),
-            self.compare(
-                "sum_exact, wide range",
-                || xsum(&far_apart),
-                || far_apart.sum_exact().unwrap(),
-            ),
-            // Version 0.1.6 of `xsum` gets some of these sums wrong, so only its time counts.
-            report(
-                self.world,
-                &format!("dot_exact, {}", self.name),
-                [
-                    only(|| _ = black_box(xdot())),
-                    only(|| _ = black_box(alike.dot_exact(&alike).unwrap())),
-                ],
-            ),
+            time("sum_exact", &|| xsum(&alike), &|| alike.sum_exact().unwrap()),
+            time("sum_exact, wide range", &|| xsum(&far_apart), &|| far_apart.sum_exact().unwrap()),
+            time("dot_exact", &xdot, &|| alike.dot_exact(&alike).unwrap()),
         ])
     }
 }

@@ -6,10 +6,10 @@ use crate::{
     elements::without_ghosts,
     error::Result,
     runtime::{Call, Element, Team, call},
-    sys::memory::RawView,
+    sys::memory::{RawView, elementwise},
     transfer::Operation,
 };
-use bytemuck::{Pod, cast_slice_mut, pod_read_unaligned};
+use bytemuck::{Pod, pod_read_unaligned};
 use ndarray::{ArrayRef, ArrayViewMut, Axis, Dimension, Slice};
 use std::cmp::max_by_key;
 
@@ -79,16 +79,10 @@ impl ErasedLayout {
         padded: &mut ArrayRef<T, D>,
         combine: impl Fn(T, T) -> T,
     ) -> Result<()> {
-        let combine_run = |cells: &mut [u8], ghosts: &[u8]| {
-            let ghosts = ghosts.chunks_exact(size_of::<T>()).map(pod_read_unaligned);
-            for (cell, ghost) in cast_slice_mut(cells).iter_mut().zip(ghosts) {
-                *cell = combine(*cell, ghost);
-            }
-        };
         let ends = [self.with_ghosts(RawView::writing(padded), None)];
         let (element, how) = (Element::of::<T>(), (Operation::Combine, false));
         if let Some((team, plan)) = prepare((call, call.digest), element, &[self], &ends, how)? {
-            plan[0].exchange(call, team, &ends, Some(&combine_run));
+            plan[0].exchange(call, team, &ends, Some(&elementwise(combine)));
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     error::Result,
     runtime::{Element, call},
-    sys::mpi::vectorized,
+    sys::memory::vectorized,
 };
 use bytemuck::cast_slice_mut;
 use ndarray::{ArrayView, Dimension};

@@ -1,7 +1,7 @@
 //! The loops that reduce one rank's cells: in vectors, and pairwise, so that rounding grows only
 //! with the logarithm of their number.
 
-use crate::sys::mpi::vectorized;
+use crate::sys::memory::vectorized;
 use ndarray::{ArrayView, Axis, Dimension};
 use smallvec::SmallVec;
 use std::{array::from_fn, slice};

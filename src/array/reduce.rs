@@ -10,7 +10,7 @@ use crate::{
     elements::without_ghosts,
     error::Result,
     runtime::{Call, Element, call},
-    sys::mpi::vectorized,
+    sys::memory::vectorized,
 };
 use bytemuck::{Pod, pod_read_unaligned};
 use ndarray::{ArrayView, Dimension};

@@ -2,7 +2,7 @@
 
 use crate::{
     error::{Error, Result},
-    sys::mpi::vectorized,
+    sys::memory::vectorized,
 };
 use bytemuck::cast_slice;
 use std::any::type_name;

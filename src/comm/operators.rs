@@ -1,7 +1,10 @@
 //! The public reductions, and what each does to each type.
 
 use super::integers::{Arithmetic, Exact};
-use crate::sys::mpi::{BuiltIn, Operator, vectorized};
+use crate::sys::{
+    memory::vectorized,
+    mpi::{BuiltIn, Operator},
+};
 use mpi::collective::SystemOperation;
 use num_complex::Complex;
 use std::{
@@ -86,7 +89,7 @@ macro_rules! reduction {
         }
 
         impl Operator<$type> for $op {
-            #[inline]
+            #[inline(always)]
             fn combine(a: $type, b: $type) -> $type {
                 $combine(a, b)
             }

@@ -9,7 +9,7 @@ use crate::{
     geometry::{Plan, digest, even_range},
     runtime::{Call, Team},
     sys::{
-        memory::{Buffer, Combine, Pool, RawView},
+        memory::{Buffer, Combine, Pool, RawView, elementwise},
         mpi::Reduce,
     },
     transfer::{Check, CompiledPlan, Endpoint, Operation},
@@ -160,13 +160,14 @@ impl Nodes {
         values: &mut [T],
         op: R,
     ) -> Result<()> {
+        let combine = elementwise(R::combine);
         for segment in values.chunks_mut(self.segment_len::<T>()) {
             let (len, share) = (segment.len(), self.own_share(segment));
             let on_node = |segment: &mut [T], step, combine| {
                 let mut view = ArrayViewMut1::from(segment);
                 self.run(call, None, (step, len, 0), [RawView::writing(&mut view); 2], combine)
             };
-            on_node(segment, Step::Combine { to_start: false }, Some(&combine_bytes::<T, R>))?;
+            on_node(segment, Step::Combine { to_start: false }, Some(&combine))?;
             if self.count() > 1 {
                 self.peers().unchecked().reduce(None, &mut segment[share], op, Reduce::All);
             }
@@ -186,6 +187,7 @@ impl Nodes {
     ) -> Result<()> {
         let (root_node, mut results) =
             (self.0.places[root].0, result.chunks_mut(self.segment_len::<T>()));
+        let combine = elementwise(R::combine);
         for segment in mine.chunks(self.segment_len::<T>()) {
             let (len, own) = (segment.len(), cast_slice(&segment[self.own_share(segment)]));
             let mut partial = Buffer::holding(Pool::Sends, own, own.len());
@@ -193,7 +195,7 @@ impl Nodes {
                 (ArrayView1::from(segment), ArrayViewMut1::<T>::from(cast_slice_mut(&mut partial)));
             let views = [RawView::reading(&from), RawView::writing(&mut to)];
             let step = (Step::Combine { to_start: true }, len, 0);
-            self.run(call, None, step, views, Some(&combine_bytes::<T, R>))?;
+            self.run(call, None, step, views, Some(&combine))?;
 
             if self.count() > 1 {
                 let mut total = Buffer::new(Pool::Receives, partial.len());
@@ -285,10 +287,6 @@ impl Nodes {
         }
         Ok(())
     }
-}
-
-fn combine_bytes<T: Pod, R: Reduction<T>>(into: &mut [u8], from: &[u8]) {
-    R::combine_into(cast_slice_mut(into), cast_slice(from));
 }
 
 fn rows(shape: [usize; 2], bytes: &[u8]) -> ArrayView2<'_, u8> {

@@ -173,7 +173,7 @@ impl<'a> Run<'_, 'a> {
         }
         plan.with_queues(target, arrays, |on_node| {
             if let Some(node) = on_node {
-                node.push(&mut self.state.pushes, Outbox::Early, |_| true);
+                while node.push(&mut self.state.pushes, Outbox::Early, |_| true) {}
                 // A difference ends the job, so nothing is ever retracted.
                 node.queues.confirm();
             }

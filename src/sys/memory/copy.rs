@@ -1,12 +1,12 @@
 //! A copy between two boxes of cells, cut into bounded slabs and reduced to the fewest loops.
 
 use super::{
-    Cells, Memory, Strides,
+    Cells, Combine, Memory, Strides,
     kernel::{self, Axis, Plane},
 };
 use crate::geometry::{Dims, Offsets, Slabs, row_major_strides, shape_of, volume};
 use smallvec::SmallVec;
-use std::{cmp::Reverse, collections::HashMap, rc::Rc, slice};
+use std::{cmp::Reverse, collections::HashMap, rc::Rc};
 
 /// One end of a copy.
 #[derive(Clone, Copy)]
@@ -16,11 +16,8 @@ pub enum End<'a> {
     Packed(usize),
 }
 
-/// Combines a run of whole elements, its second argument, into another.
-pub type Combine<'a> = &'a dyn Fn(&mut [u8], &[u8]);
-
-/// A copy, or a combine, that is ready to run. Boxes that overlap give wrong values or a panic, but
-/// no undefined behaviour.
+/// A copy, or a combine, that is ready to run. Boxes that overlap give wrong values, but no
+/// undefined behaviour.
 #[derive(Clone)]
 pub struct StridedCopy {
     pattern: Rc<Pattern>,
@@ -169,19 +166,18 @@ impl StridedCopy {
         repeat(&loops.outer, from, to, &|from, to| unsafe { kernel(&loops.plane, from, to) });
     }
 
-    /// Combines one slab into the destination, run by run in logical order. The copy kernels are of
-    /// no use here, since they write some bytes twice.
+    /// Combines one slab into the destination, in logical order.
     pub fn combine(&self, slab: usize, from: Memory, to: Memory, combine: Combine) {
-        let (outer, run) = match self.axes(slab) {
+        let (mut outer, run) = match self.axes(slab) {
             [outer @ .., Axis { len, from: 1, to: 1 }] => (outer, *len),
             all => (all, 1),
         };
-        repeat(outer, self.start(slab, from, false), self.start(slab, to, true), &|from, to| {
-            assert!(from.addr().abs_diff(to.addr()) >= run, "a run is combined into itself");
-            // SAFETY: both runs lie in their memory, which is behind no other reference that is
-            // used, and they do not overlap.
-            unsafe { combine(slice::from_raw_parts_mut(to, run), slice::from_raw_parts(from, run)) }
-        });
+        let [columns, rows] =
+            [(); 2].map(|()| outer.split_off_last().copied().unwrap_or(Axis::SINGLE));
+        let plane = Plane { rows, columns, run, is_transpose: false };
+        let (from, to) = (self.start(slab, from, false), self.start(slab, to, true));
+        // SAFETY: as in `run`.
+        repeat(outer, from, to, &|from, to| unsafe { combine.run(&plane, from, to) });
     }
 }
 

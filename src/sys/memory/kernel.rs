@@ -241,3 +241,19 @@ unsafe fn transpose_by_lines<const N: usize>(plane: &Plane, from: *const u8, to:
         _mm_sfence();
     }
 }
+
+/// Runs `work` with AVX2 if the processor has it. Only code that is inlined into `work` gains, so
+/// mark the closure `#[inline(always)]`.
+#[inline(always)]
+pub fn vectorized<R>(work: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        // SAFETY: the processor has AVX2.
+        return unsafe { with_avx2(work) };
+    }
+    work()
+}

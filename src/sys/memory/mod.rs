@@ -3,6 +3,7 @@
 pub(in crate::sys) mod allocation;
 mod buffer;
 mod cgroup;
+mod combine;
 mod copy;
 mod handover;
 pub(super) mod kernel;
@@ -11,6 +12,8 @@ mod view;
 
 pub use allocation::{Unfilled, online_cores, zeroed_vec};
 pub use buffer::{Buffer, Pool};
-pub use copy::{Combine, End, Patterns, StridedCopy};
+pub use combine::{Combine, elementwise};
+pub use copy::{End, Patterns, StridedCopy};
 pub use handover::Handover;
+pub use kernel::vectorized;
 pub use view::{Cells, Memory, RawView, Strides};

@@ -25,7 +25,7 @@ pub use file::MpiFile;
 pub use foreign::ForeignComm;
 pub use in_place::InPlace;
 pub use queues::{Loans, Queues};
-pub use reduction::{BuiltIn, Max, Min, Operator, Sum, vectorized};
+pub use reduction::{BuiltIn, Max, Min, Operator, Sum};
 pub use requests::{Address, Mode, Request, Requests};
 pub use storage::Storage;
 pub use subarray::{Subarray, SubarrayBuffer, SubarrayTiles};

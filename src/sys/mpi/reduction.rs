@@ -1,6 +1,7 @@
 //! A way to combine values, as an MPI operation and a datatype.
 
 use super::{Datatype, check};
+use crate::sys::memory::vectorized;
 use bytemuck::Pod;
 use mpi::{
     collective::SystemOperation, datatype::SystemDatatype, ffi, raw::AsRaw, traits::Equivalence,
@@ -56,22 +57,6 @@ impl<T: Ord> Operator<T> for Max {
     fn combine(a: T, b: T) -> T {
         a.max(b)
     }
-}
-
-/// Runs `work` with AVX2 if the processor has it. Only code that is inlined into `work` gains, so
-/// mark the closure `#[inline(always)]`.
-#[inline(always)]
-pub fn vectorized<R>(work: impl FnOnce() -> R) -> R {
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") {
-        #[target_feature(enable = "avx2")]
-        fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
-            work()
-        }
-        // SAFETY: the processor has AVX2.
-        return unsafe { with_avx2(work) };
-    }
-    work()
 }
 
 /// An [`Operator`] as MPI takes it.

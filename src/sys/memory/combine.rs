@@ -1,0 +1,56 @@
+//! The innermost loops of a combine. The copy kernels are of no use here: they write some bytes twice.
+
+use super::{kernel::Plane, vectorized};
+use bytemuck::Pod;
+use std::marker::PhantomData;
+
+/// A way to combine cells, with their type erased.
+pub type Combine<'a> = &'a dyn CombineKernel;
+
+pub trait CombineKernel {
+    /// Combines each cell of the plane at `from` into the one at `to`, row by row.
+    ///
+    /// # Safety
+    ///
+    /// All runs of the plane are valid at both addresses. They may overlap.
+    unsafe fn run(&self, plane: &Plane, from: *const u8, to: *mut u8);
+}
+
+struct Elementwise<T, F>(F, PhantomData<T>);
+
+/// `combine` gets the destination's cell, and then the one that arrives.
+pub fn elementwise<T: Pod>(combine: impl Fn(T, T) -> T) -> impl CombineKernel {
+    Elementwise(combine, PhantomData)
+}
+
+impl<T: Pod, F: Fn(T, T) -> T> CombineKernel for Elementwise<T, F> {
+    unsafe fn run(&self, plane: &Plane, from: *const u8, to: *mut u8) {
+        let Plane { rows, columns, run, .. } = *plane;
+        assert!(run.is_multiple_of(size_of::<T>()), "runs are of whole elements");
+        let combine_run = |from: *const u8, to: *mut u8, len: usize| {
+            for index in 0..len {
+                // SAFETY: the cell is within a run, and any bytes are a `T`.
+                unsafe {
+                    let (from, to) = (from.cast::<T>().add(index), to.cast::<T>().add(index));
+                    to.write_unaligned(self.0(to.read_unaligned(), from.read_unaligned()));
+                }
+            }
+        };
+        vectorized(
+            #[inline(always)]
+            || {
+                for row in 0..rows.len as isize {
+                    for column in 0..columns.len as isize {
+                        let from = from.wrapping_offset(row * rows.from + column * columns.from);
+                        let to = to.wrapping_offset(row * rows.to + column * columns.to);
+                        // A column of single cells should not pay for setting up a vector loop.
+                        match run / size_of::<T>() {
+                            1 => combine_run(from, to, 1),
+                            len => combine_run(from, to, len),
+                        }
+                    }
+                }
+            },
+        );
+    }
+}

@@ -2,16 +2,18 @@
 
 use super::{DistArray, ErasedLayout, Layout, halo::prepare, movement::zeros};
 use crate::{
-    comm::{Exact, Payload, Reduction},
+    comm::{Exact, Farthest, Payload, Reduction},
     elements::without_ghosts,
     error::Result,
     runtime::{Call, Element, Team, call},
-    sys::memory::{RawView, elementwise},
+    sys::{
+        memory::{RawView, elementwise},
+        mpi::Operator,
+    },
     transfer::Operation,
 };
 use bytemuck::{Pod, pod_read_unaligned};
 use ndarray::{ArrayRef, ArrayViewMut, Axis, Dimension, Slice};
-use std::cmp::max_by_key;
 
 impl<T: Pod, D: Dimension> DistArray<T, D> {
     /// Combines each ghost into the cell that it mirrors: the reverse of
@@ -120,10 +122,9 @@ impl ErasedLayout {
         wide.zip_mut_with(padded, |wide, &value| *wide = (exact.widen)(value));
         self.combine_ghosts(call, &mut wide, |a, b| exact.arithmetic.apply(a, b))?;
 
-        let farthest = |a: i128, b: i128| max_by_key(a, b, |&value| (value.unsigned_abs(), value));
         let cells = without_ghosts(wide, &self.widths).into_iter();
-        let ours = cells.filter(|&cell| (exact.narrow)(cell).is_err()).fold(0, farthest);
-        let join = |into: &mut [i128], from: &[i128]| into[0] = farthest(into[0], from[0]);
+        let ours = cells.filter(|&cell| (exact.narrow)(cell).is_err()).fold(0, Farthest::combine);
+        let join = |into: &mut [i128], from: &[i128]| into[0] = Farthest::combine(into[0], from[0]);
         let worst = Payload::fold(team, call, false, &[ours], join)?;
         (exact.narrow)(worst.bytes().map_or(0, pod_read_unaligned)).map(drop)
     }

@@ -43,7 +43,7 @@ impl Payload {
     /// The values, aligned for any number, or `None` if no rank sent any.
     #[inline]
     pub fn bytes(&self) -> Option<&[u8]> {
-        let bytes = self.0.value().expect("ranks send only what fits");
+        let bytes = self.0.value();
         (!bytes.is_empty()).then_some(bytes)
     }
 }

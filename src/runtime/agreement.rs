@@ -17,10 +17,8 @@ use crate::{
 
 /// Some rank has failed, or two ranks' calls differ.
 const FAILED: u32 = 1 << 16;
-/// The values did not fit.
-const TOO_LONG: u32 = 1 << 17;
 /// Some rank has dropped enough communicators to make freeing them worth a few rounds.
-const FREE_IDLE: u32 = 1 << 18;
+const FREE_IDLE: u32 = 1 << 17;
 
 /// How the ranks' values become one, in the order of their world ranks.
 #[derive(Clone, Copy)]
@@ -37,14 +35,13 @@ pub struct Outcome {
     /// The bitwise or of all ranks' flags.
     pub flags: u16,
     value: Option<Buffer>,
-    is_too_long: bool,
 }
 
 impl Outcome {
-    /// The merged value, or `None` if it, or any rank's own, is past the context's `value_limit`.
+    /// The merged value.
     #[inline]
-    pub fn value(&self) -> Option<&[u8]> {
-        (!self.is_too_long).then(|| self.value.as_deref().unwrap_or_default())
+    pub fn value(&self) -> &[u8] {
+        self.value.as_deref().unwrap_or_default()
     }
 }
 
@@ -77,7 +74,8 @@ impl Team {
     }
 
     /// [`agree`](Self::agree) for a rank that has not failed, which also merges all members' flags
-    /// and values. A rank that has failed calls [`refuse`](Self::refuse).
+    /// and values. The merged value must fit the context's `value_limit`. A rank that has failed
+    /// calls [`refuse`](Self::refuse).
     pub fn agree_carrying(
         &self,
         call: &Call,
@@ -176,9 +174,8 @@ impl<'a> Agreement<'a> {
     fn carry(&mut self, value: &[u8], merge: Merge<'a>) {
         let limit = self.team.context().value_limit();
         self.merge = merge;
-        if value.len() > limit {
-            self.header.flags |= TOO_LONG;
-        } else if !value.is_empty() {
+        assert!(value.len() <= limit, "ranks send only what fits");
+        if !value.is_empty() {
             self.value = Some(Buffer::holding(Pool::Sends, value, limit));
         }
     }
@@ -195,7 +192,7 @@ impl<'a> Agreement<'a> {
         if flags & FREE_IDLE != 0 {
             self.team.free_idle_communicators(self.call);
         }
-        Ok(Outcome { flags: flags as u16, value: self.value, is_too_long: flags & TOO_LONG != 0 })
+        Ok(Outcome { flags: flags as u16, value: self.value })
     }
 
     #[inline]
@@ -262,15 +259,12 @@ impl<'a> Agreement<'a> {
 
     #[inline]
     fn add(&mut self, part: Buffer) {
-        if self.header.flags & (FAILED | TOO_LONG) != 0 {
+        if self.header.flags & FAILED != 0 {
             return;
         }
         let Some(value) = &mut self.value else { return self.value = Some(part) };
         match self.merge {
             Merge::Fold(fold) => fold(value, &part),
-            Merge::Concatenate if value.len() + part.len() > self.team.context().value_limit() => {
-                self.header.flags |= TOO_LONG;
-            }
             Merge::Concatenate => value.append(&part),
         }
     }

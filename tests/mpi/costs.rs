@@ -185,8 +185,10 @@ fn a_kept_plan_takes_little_for_each_peer() {
             // What a transpose among this many ranks frees when its layout is dropped.
             let kept = |ranks: usize| {
                 let line = everyone.slice("p", 0..ranks)?;
-                let columns = Layout::new(&line, [4 * ranks, 4 * ranks], [None, Some("p")])?;
-                let rows = Layout::new(&line, [4 * ranks, 4 * ranks], [Some("p"), None])?;
+                // Pieces too large to travel with a header, so that all peers cost the same.
+                let shape = [64 * ranks, 64 * ranks];
+                let columns = Layout::new(&line, shape, [None, Some("p")])?;
+                let rows = Layout::new(&line, shape, [Some("p"), None])?;
                 let block = Array2::<f64>::zeros(columns.local_dim());
                 columns.redistribute(block.view(), &rows)?;
                 let before = HEAP_BYTES.get();

@@ -158,8 +158,7 @@ impl Context {
     /// Takes the unfinished sends out of the reach of [`flush_headers`](Self::flush_headers).
     pub(super) fn set_headers_aside<R>(&self, meanwhile: impl FnOnce() -> R) -> R {
         Requests::scope(|aside| {
-            // Testing them once lets MPI start on them.
-            self.sent_headers.0.borrow_mut().are_done();
+            self.sent_headers.0.borrow_mut().progress();
             std::mem::swap(aside, &mut self.sent_headers.0.borrow_mut());
             let result = meanwhile();
             std::mem::swap(aside, &mut self.sent_headers.0.borrow_mut());

@@ -15,6 +15,8 @@ const LEAST_TIMED: usize = 8 << 10;
 const CHUNKS_PER_TRIAL: u32 = 64;
 /// Shorter runs are put together in a buffer first, since partly written lines are slow both ways.
 const SHORTEST_DIRECT_RUN: usize = 512;
+/// Enough for any chunk of a node's queues.
+const SCRATCH_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
 pub struct Handover {
@@ -22,6 +24,8 @@ pub struct Handover {
     /// Whether the last trial spoke against `streams`. It takes two, since one may be interrupted.
     is_in_doubt: Cell<bool>,
     until_trial: Cell<u32>,
+    /// Where a chunk is packed first. It is kept here, since a trial may fall on a chunk of any size.
+    scratch: Cell<Option<Buffer>>,
 }
 
 impl Handover {
@@ -39,13 +43,17 @@ impl Handover {
         if !is_trial && run_bytes >= SHORTEST_DIRECT_RUN.min(place.len()) {
             return pack(Memory::writing(place).bypassing_cache(self.streams.get()));
         }
-        let mut packed = Buffer::new(Pool::Sends, place.len());
-        pack(Memory::writing(&mut packed));
+        let kept = self.scratch.take().filter(|scratch| scratch.len() >= place.len());
+        let mut scratch =
+            kept.unwrap_or_else(|| Buffer::new(Pool::Sends, place.len().max(SCRATCH_BYTES)));
+        let packed = &mut scratch[..place.len()];
+        pack(Memory::writing(packed));
         match self.streams.get() {
-            _ if is_trial => self.try_both_ways(&packed, place),
-            true => stream(&packed, place),
-            false => place.copy_from_slice(&packed),
+            _ if is_trial => self.try_both_ways(packed, place),
+            true => stream(packed, place),
+            false => place.copy_from_slice(packed),
         }
+        self.scratch.set(Some(scratch));
     }
 
     #[cold]

@@ -181,6 +181,13 @@ impl<'a> Requests<'a> {
         self.pending.front_mut()?.is_done().then(|| self.pending.pop_front())?
     }
 
+    /// Lets MPI start on the requests. They keep their buffers, so that what is left in the pool
+    /// does not depend on timing.
+    #[inline]
+    pub fn progress(&mut self) {
+        self.pending.iter_mut().all(Request::is_done);
+    }
+
     #[inline]
     pub fn are_done(&mut self) -> bool {
         while self.finish_oldest().is_some() {}

@@ -42,7 +42,9 @@ if [ "${1:-}" = --bench ]; then
 fi
 
 if [ "$IS_OPEN_MPI" = yes ]; then
-    on_hosts 2 --skip large:: --skip soak:: --skip launching:: --skip hosts::small --skip hosts::full
+    # These need two ranks to share a node, or all peers to be reached in the same way.
+    one_node=(--skip limits:: --skip costs::a_kept_plan)
+    on_hosts 2 "${one_node[@]}" --skip large:: --skip soak:: --skip launching:: --skip hosts::small --skip hosts::full
     on_hosts 3 hosts::several arrays:: halos:: nodes::
 else
     # MPICH never yields a core, so it gets the tests that depend on hosts most.

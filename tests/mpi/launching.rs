@@ -166,8 +166,10 @@ fn the_mpi_is_found_without_a_library_path() {
 
     let trace = test.arg("--list").env("LD_DEBUG", "libs").output().unwrap().stderr;
     let trace = String::from_utf8_lossy(&trace);
-    let binary = env::current_exe().unwrap();
-    assert_mentions(trace, &[&format!("PATH from file {}", binary.display())]);
+    // Without an rpath it would ask its cache first. It names the rpath only if that is no
+    // system folder, as Debian's MPICH's is.
+    let first_search = trace.lines().find(|line| line.contains(" search ")).expect("a search");
+    assert_mentions(first_search.to_string(), &["search path="]);
 }
 
 #[test]

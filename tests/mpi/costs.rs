@@ -1,7 +1,10 @@
 //! What operations cost in allocations, memory and messages. Time is for the benchmark.
 
 use crate::{
-    counters::{ALLOCATIONS, DATATYPES, HEAP_BYTES, SENDS, SUBARRAYS_MADE, WINDOWS, process_bytes},
+    counters::{
+        ALLOCATIONS, DATATYPES, HEAP_BYTES, SENDS, SUBARRAYS_MADE, WINDOWS, peak_bytes,
+        process_bytes,
+    },
     support::{both_ways, by_messages},
 };
 use procmesh::{
@@ -59,11 +62,11 @@ fn a_transfer_needs_little_memory_beyond_its_ends() {
             Array2::from_elem((1024, 2048), [2u64; 2]),
         );
         let mut whole = Array2::from_elem((2048, 2048), [3u64; 2]);
-        let before = process_bytes("status", "VmHWM");
+        let before = peak_bytes();
         columns.gather_into(source.t(), Some(whole.view_mut()), 0)?;
         columns.redistribute_into(source.t(), &rows, target.view_mut())?;
         rows.all_gather_into(target.view(), whole.view_mut())?;
-        let grown = process_bytes("status", "VmHWM") - before;
+        let grown = peak_bytes() - before;
         assert!(grown <= 8 << 20, "{grown}");
         assert_eq!(whole[[2047, 0]], [1; 2]);
         Ok(())

@@ -20,6 +20,7 @@ thread_local! {
     pub static SENDS: Cell<isize> = const { Cell::new(0) };
     pub static ALLOCATIONS: Cell<isize> = const { Cell::new(0) };
     pub static HEAP_BYTES: Cell<isize> = const { Cell::new(0) };
+    static HEAP_PEAK: Cell<isize> = const { Cell::new(0) };
 }
 
 fn add(counter: &'static LocalKey<Cell<isize>>, change: isize) {
@@ -49,6 +50,12 @@ counted! {
     SENDS 1 MPI_Isend => strict::isend [a: *const c_void, b: c_int, c: MPI_Datatype, d: c_int, e: c_int, f: MPI_Comm, g: *mut MPI_Request];
 }
 
+fn count_allocation(layout: Layout) {
+    add(&ALLOCATIONS, 1);
+    add(&HEAP_BYTES, layout.size() as isize);
+    HEAP_PEAK.set(HEAP_PEAK.get().max(HEAP_BYTES.get()));
+}
+
 struct Counting;
 
 #[global_allocator]
@@ -57,15 +64,13 @@ static ALLOCATOR: Counting = Counting;
 // SAFETY: every call goes to the system's allocator, unchanged.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        add(&ALLOCATIONS, 1);
-        add(&HEAP_BYTES, layout.size() as isize);
+        count_allocation(layout);
         // SAFETY: as above.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        add(&ALLOCATIONS, 1);
-        add(&HEAP_BYTES, layout.size() as isize);
+        count_allocation(layout);
         // SAFETY: as above.
         unsafe { System.alloc_zeroed(layout) }
     }
@@ -74,6 +79,15 @@ unsafe impl GlobalAlloc for Counting {
         add(&HEAP_BYTES, -(layout.size() as isize));
         // SAFETY: as above.
         unsafe { System.dealloc(memory, layout) }
+    }
+}
+
+/// The most memory that this process has held. Intel MPI's transport touches more of a large pool
+/// with every message, whoever sends it, so there only our heap counts.
+pub fn peak_bytes() -> usize {
+    match procmesh::mpi::environment::library_version().unwrap().contains("Intel") {
+        true => HEAP_PEAK.get() as usize,
+        false => process_bytes("status", "VmHWM"),
     }
 }
 

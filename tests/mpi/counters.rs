@@ -20,7 +20,7 @@ thread_local! {
     pub static SENDS: Cell<isize> = const { Cell::new(0) };
     pub static ALLOCATIONS: Cell<isize> = const { Cell::new(0) };
     pub static HEAP_BYTES: Cell<isize> = const { Cell::new(0) };
-    static HEAP_PEAK: Cell<isize> = const { Cell::new(0) };
+    pub static HEAP_PEAK: Cell<isize> = const { Cell::new(0) };
 }
 
 fn add(counter: &'static LocalKey<Cell<isize>>, change: isize) {

@@ -1,7 +1,7 @@
 //! Messages between two ranks arrive whatever their size and order, and raise no false alarm.
 
 use crate::{
-    counters::{HEAP_BYTES, peak_bytes},
+    counters::{HEAP_BYTES, HEAP_PEAK},
     support::{Outcome, assert_refused, both_ways, sleep_ms},
 };
 use bytemuck::Pod;
@@ -85,14 +85,14 @@ fn a_root_that_receives_in_turn_does_not_buffer_every_sender() {
         for len in [3 * MIB, 8 * MIB] {
             let mut block = vec![world.rank() as u64 + 1; len];
             world.barrier()?;
-            let before = peak_bytes();
+            let before = HEAP_PEAK.get();
             if world.rank() == 0 {
                 for sender in 1..world.size() {
                     world.receive_into(&mut block, sender)?;
                     assert!(block == vec![sender as u64 + 1; len]);
                 }
                 // One block is the comparison's own.
-                let growth = peak_bytes() - before;
+                let growth = (HEAP_PEAK.get() - before) as usize;
                 assert!(growth < 8 * len + (7 << 20), "the root grew by {growth} bytes");
             } else {
                 sleep_ms(if world.rank() == 1 { 600 } else { 0 });

@@ -20,8 +20,11 @@ fn assert_once(output: &str, words: &[&str]) {
     for word in words {
         assert_eq!(output.matches(word).count(), 1, "{word:?} should stand once in:\n{output}");
     }
-    // The test harness prints a line on each rank, and the launcher adds some of its own.
-    let lines = output.lines().filter(|line| !line.is_empty() && !line.contains("running 1 test"));
+    // Open MPI adds notices between rules, more of them over TCP. The test harness prints a line on
+    // each rank.
+    let rule = "-".repeat(74);
+    let outside_notices = output.split(&rule).step_by(2).flat_map(str::lines);
+    let lines = outside_notices.filter(|line| !line.is_empty() && !line.contains("running 1 test"));
     assert!(lines.count() < 30, "the report is too long:\n{output}");
 }
 

@@ -5,7 +5,7 @@ use crate::{
     comm::{Exact, Farthest, Payload, Reduction},
     elements::without_ghosts,
     error::Result,
-    runtime::{Call, Element, Team, call},
+    runtime::{Call, ElementType, Team, call},
     sys::{
         memory::{RawView, elementwise},
         mpi::Operator,
@@ -62,7 +62,7 @@ impl ErasedLayout {
         number: u64,
         op: R,
     ) -> Result<()> {
-        let (layout, element) = (self, Element::of::<T>());
+        let (layout, element) = (self, ElementType::of::<T>());
         let call = call!("accumulate_halo", op, element, layout; [layout.in_call(number), None]);
         if let Some((exact, team)) = R::EXACT.zip(self.mesh.team()) {
             let fits = self.check_padded(element, padded.shape());
@@ -82,7 +82,7 @@ impl ErasedLayout {
         combine: impl Fn(T, T) -> T,
     ) -> Result<()> {
         let ends = [self.with_ghosts(RawView::writing(padded), None)];
-        let (element, how) = (Element::of::<T>(), (Operation::Combine, false));
+        let (element, how) = (ElementType::of::<T>(), (Operation::Combine, false));
         if let Some((team, plan)) = prepare((call, call.digest), element, &[self], &ends, how)? {
             plan[0].exchange(call, team, &ends, Some(&elementwise(combine)));
         }

@@ -4,7 +4,7 @@ use super::{DistArray, Layout, layout::dimension};
 use crate::{
     error::Result,
     geometry::{Dims, ravel, unravel},
-    runtime::{Element, call},
+    runtime::{ElementType, call},
 };
 use bytemuck::{Pod, Zeroable};
 use ndarray::{ArrayView, Dimension};
@@ -66,7 +66,7 @@ impl<D: Dimension> Layout<D> {
         number: u64,
         beats: impl Fn(&T, &T) -> bool,
     ) -> Result<Option<(D::Pattern, T)>> {
-        let (layout, element) = (&*self.0, Element::of::<T>());
+        let (layout, element) = (&*self.0, ElementType::of::<T>());
         let call = call!(name, element, layout; [layout.in_call(number), None]);
         let is_nan = |value: T| value.partial_cmp(&value).is_none();
         let better = |first: Candidate<T>, later: Candidate<T>| {

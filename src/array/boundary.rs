@@ -3,7 +3,7 @@
 use super::{DistArray, Layout};
 use crate::{
     error::{Error, Result, check_index, check_limit},
-    runtime::Element,
+    runtime::ElementType,
 };
 use bytemuck::Pod;
 use ndarray::{ArrayViewMut, Axis, Dimension, Slice};
@@ -55,7 +55,7 @@ impl<D: Dimension> Layout<D> {
         edge: Edge,
         mut ghost_of: impl FnMut(T) -> T,
     ) -> Result<()> {
-        self.0.check_padded(Element::of::<T>(), padded.shape())?;
+        self.0.check_padded(ElementType::of::<T>(), padded.shape())?;
         check_index("array axis", axis, self.shape().len())?;
         if self.periodic()[axis] {
             let cure = "it is periodic, so it has no wall; an exchange fills its ghosts";

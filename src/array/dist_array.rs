@@ -5,7 +5,7 @@ use crate::{
     elements::without_ghosts,
     error::{Error, Result, check_shape},
     geometry::volume,
-    runtime::{Call, Element, Team, call},
+    runtime::{Call, ElementType, Team, call},
     sys::mpi::{Storage, Window},
 };
 use bytemuck::Pod;
@@ -89,7 +89,7 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
         layout: &Layout<D>,
         check: Result<()>,
     ) -> Result<Self> {
-        let (of, element) = (&*layout.0, Element::of::<T>());
+        let (of, element) = (&*layout.0, ElementType::of::<T>());
         Self::allocate_in(layout.mesh().team(), &call!(name, element, of), layout, check)
     }
 
@@ -108,7 +108,7 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
             }
         }
         let (members, align) = (layout.mesh().team(), align_of::<T>());
-        let bytes = check.and_then(|()| layout.0.check(Element::of::<T>())).and_then(|()| {
+        let bytes = check.and_then(|()| layout.0.check(ElementType::of::<T>())).and_then(|()| {
             let bytes = volume(&layout.0.padded_shape) as u128 * size_of::<T>() as u128;
             usize::try_from(bytes).map_err(|_| Error::OutOfMemory { bytes })
         });

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result, check_shape},
-    runtime::{Element, call},
+    runtime::{ElementType, call},
 };
 use bytemuck::{Pod, Zeroable};
 use ndarray::{ArrayView, Dimension};
@@ -60,7 +60,7 @@ impl<D: Dimension> Layout<D> {
     }
 
     fn norm_of_array<T: Number>(&self, block: ArrayView<'_, T, D>, number: u64) -> Result<T::Real> {
-        let (layout, element) = (&*self.0, Element::of::<T>());
+        let (layout, element) = (&*self.0, ElementType::of::<T>());
         let call = call!("norm", element, layout; [layout.in_call(number), None]);
         let partial = self.counted_cells(&call, block)?.map(Squares::of);
         let total = self.join_partials(&call, partial, Squares::join)?;
@@ -94,7 +94,7 @@ pub(super) fn reduce_pair<T: Pod, D: Dimension, A: Pod>(
     of_cells: impl FnOnce([ArrayView<T, D>; 2]) -> A,
     join: impl Fn(A, A) -> A,
 ) -> Result<Option<A>> {
-    let (layout, other, element) = (&*ours.0, &*theirs.0, Element::of::<T>());
+    let (layout, other, element) = (&*ours.0, &*theirs.0, ElementType::of::<T>());
     let arrays = [layout.in_call(a_number), other.in_call(b_number)];
     let call = call!(name, element, layout, other; arrays);
     let team = ours.mesh().member_team()?;

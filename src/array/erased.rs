@@ -7,7 +7,7 @@ use crate::{
         Cuts, Dims, Distribution, Halo, Owners, Region, digest, draw_table, padded, shape_of,
     },
     mesh::ProcessMesh,
-    runtime::Element,
+    runtime::ElementType,
     sys::{memory::RawView, mpi::Window},
     transfer::{Endpoint, PlanCache},
 };
@@ -86,7 +86,7 @@ impl ErasedLayout {
 
     /// Reports a bad value that a builder was given.
     #[inline]
-    pub fn check(&self, element: Element) -> Result<()> {
+    pub fn check(&self, element: ElementType) -> Result<()> {
         element.check_sized()?;
         if self.is_valid { Ok(()) } else { check_halo(&self.halo, &self.shape) }
     }
@@ -135,7 +135,7 @@ fn check_halo(halo: &Halo, shape: &[usize]) -> Result<()> {
 #[derive(Clone, Copy)]
 pub struct Block<'a> {
     pub view: RawView<'a>,
-    pub element: Element,
+    pub element: ElementType,
     pub window: Option<&'a Window>,
     /// Which `DistArray` it is, or 0 for a view.
     pub number: u64,
@@ -144,7 +144,7 @@ pub struct Block<'a> {
 impl<'a> Block<'a> {
     #[inline]
     pub fn of<T>(view: RawView<'a>) -> Self {
-        Self { view, element: Element::of::<T>(), window: None, number: 0 }
+        Self { view, element: ElementType::of::<T>(), window: None, number: 0 }
     }
 
     #[inline]

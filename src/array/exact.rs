@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     error::Result,
-    runtime::{Element, call},
+    runtime::{ElementType, call},
     sys::memory::vectorized,
 };
 use bytemuck::cast_slice_mut;
@@ -57,7 +57,7 @@ impl<D: Dimension> Layout<D> {
 type Sums = [Packed; 2];
 
 fn sum_exact<T: Float, D: Dimension>((of, block, number): Operand<T, D>) -> Result<T> {
-    let (layout, element) = (&*of.0, Element::of::<T>());
+    let (layout, element) = (&*of.0, ElementType::of::<T>());
     let call = call!("sum_exact", element, layout; [layout.in_call(number), None]);
     let partial = of.counted_cells(&call, block)?.map(|cells| add_terms([cells], |[cell]| cell));
     of.join_partials(&call, partial, join).map(round)

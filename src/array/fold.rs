@@ -4,7 +4,7 @@ use super::{DistArray, Layout};
 use crate::{
     error::{Error, Result},
     geometry::volume,
-    runtime::{Call, Element, call, panics},
+    runtime::{Call, ElementType, call, panics},
     sys::mpi::environment,
 };
 use bytemuck::{Pod, bytes_of};
@@ -62,7 +62,7 @@ impl<D: Dimension> Layout<D> {
         add: impl FnMut(A, T) -> A,
         merge: impl FnMut(A, A) -> A,
     ) -> Result<A> {
-        let (layout, element, result) = (&*self.0, Element::of::<T>(), Element::of::<A>());
+        let (layout, element, result) = (&*self.0, ElementType::of::<T>(), ElementType::of::<A>());
         let call = call!("fold", element, result, layout; [layout.in_call(number), None]);
         let cells = self.counted_cells(&call, block)?;
         let mut folder = Folder { start, add, merge, is_start_neutral: false };

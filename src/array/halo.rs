@@ -5,7 +5,7 @@ use crate::{
     elements::without_ghosts,
     error::{Error, Result, check_shape},
     geometry::{Plan, digest},
-    runtime::{Call, Element, Team, call},
+    runtime::{Call, ElementType, Team, call},
     sys::{memory::RawView, mpi::Window},
     transfer::{Check, CompiledPlan, Endpoint, Endpoints, Operation, PerArray, Steps},
 };
@@ -80,7 +80,7 @@ impl<D: Dimension> Layout<D> {
         number: u64,
         work: impl FnOnce(ArrayView<'_, T, D>) -> R,
     ) -> Result<R> {
-        let (layout, element) = (&*self.0, Element::of::<T>());
+        let (layout, element) = (&*self.0, ElementType::of::<T>());
         let call = call!("exchange_halo_while", element, layout; [layout.in_call(number), None]);
         let field = Field { layout, window, padded: padded.view_mut() };
         exchange_while(&call, call.digest, &mut [field], |fields| work(fields[0].block()))
@@ -108,7 +108,7 @@ pub fn exchange_halos<'a, T: Pod, D: Dimension + 'a>(
     with_fields("exchange_halos", arrays, |call, key, fields| {
         let layouts: PerArray<_> = fields.iter().map(|field| field.layout).collect();
         let ends = endpoints(fields);
-        exchange(call, key, Element::of::<T>(), &layouts, &ends)
+        exchange(call, key, ElementType::of::<T>(), &layouts, &ends)
     })
 }
 
@@ -156,7 +156,7 @@ fn with_fields<'a, T: Pod, D: Dimension + 'a, R>(
         all.iter().map(|array| (array.layout().clone(), array.window())).collect();
     let layouts: PerArray<&ErasedLayout> = held.iter().map(|(layout, _)| &*layout.0).collect();
     let (arrays, element) =
-        (all.iter().map(|a| a.number()).collect::<PerArray<_>>(), Element::of::<T>());
+        (all.iter().map(|a| a.number()).collect::<PerArray<_>>(), ElementType::of::<T>());
     let fields = all.iter_mut().zip(&held).map(|(array, (layout, window))| Field {
         layout: &layout.0,
         window: window.as_deref(),
@@ -170,7 +170,7 @@ fn with_fields<'a, T: Pod, D: Dimension + 'a, R>(
 fn exchange(
     call: &Call,
     key: u64,
-    element: Element,
+    element: ElementType,
     layouts: &[&ErasedLayout],
     ends: &[Endpoints],
 ) -> Result<()> {
@@ -189,7 +189,7 @@ fn exchange_while<T: Pod, D: Dimension, R>(
     work: impl FnOnce(&[Field<T, D>]) -> R,
 ) -> Result<R> {
     let layouts: PerArray<_> = fields.iter().map(|field| field.layout).collect();
-    let (element, how) = (Element::of::<T>(), (Operation::Replace, true));
+    let (element, how) = (ElementType::of::<T>(), (Operation::Replace, true));
     let prepared = prepare((call, key), element, &layouts, &endpoints(fields), how)?;
     Ok(match prepared {
         Some((team, plan)) => plan[0].exchange_while(call, team, fields, endpoints, work),
@@ -201,7 +201,7 @@ fn exchange_while<T: Pod, D: Dimension, R>(
 #[inline]
 pub(super) fn prepare<'l>(
     (call, key): (&Call, u64),
-    element: Element,
+    element: ElementType,
     layouts: &[&'l ErasedLayout],
     ends: &[Endpoints],
     (operation, overlaps): (Operation, bool),
@@ -239,7 +239,7 @@ impl ErasedLayout {
     }
 
     #[inline]
-    pub(super) fn check_padded(&self, element: Element, shape: &[usize]) -> Result<()> {
+    pub(super) fn check_padded(&self, element: ElementType, shape: &[usize]) -> Result<()> {
         self.check(element)?;
         check_shape("the block with its ghosts", &self.padded_shape, shape)
     }

@@ -4,7 +4,7 @@ use super::{ErasedLayout, Layout};
 use crate::{
     error::{Error, Result, check_count},
     geometry::{Dims, Halo, Plan, ravel, unravel},
-    runtime::{Call, Element, call, panics},
+    runtime::{Call, ElementType, call, panics},
 };
 use bytemuck::{Pod, bytes_of, bytes_of_mut, cast_slice, cast_slice_mut};
 use ndarray::Dimension;
@@ -42,7 +42,8 @@ impl<D: Dimension> Layout<D> {
         if !self.mesh().is_member() && items.is_empty() {
             return Ok(());
         }
-        let (layout, element, team) = (&*self.0, Element::of::<T>(), self.mesh().member_team()?);
+        let (layout, element, team) =
+            (&*self.0, ElementType::of::<T>(), self.mesh().member_team()?);
         let call = call!("migrate", element, layout);
         let leaving = catch_unwind(AssertUnwindSafe(|| Leaving::find(layout, items, index_of)));
         // If the caller catches the panic, its next call must not meet the other ranks' `call`.
@@ -136,7 +137,7 @@ impl<T: Pod> Leaving<T> {
         mut index_of: impl FnMut(&T) -> [isize; N],
     ) -> Result<Self> {
         const BATCH: usize = 256;
-        layout.check(Element::of::<T>())?;
+        layout.check(ElementType::of::<T>())?;
         check_count("indices of an item (one for each array axis)", layout.shape.len(), N)?;
         let (blocks, finder) = (&layout.distribution, BlockFinder::<N>::new(layout));
         let place = blocks.place(layout.mesh.process_id()).expect("a member");

@@ -8,7 +8,7 @@ use crate::{
     comm::{Comm, Farthest, Payload, Reduction},
     error::{Error, Result, check_index},
     geometry::{even_range, volume},
-    runtime::{Call, Element, Team, call},
+    runtime::{Call, ElementType, Team, call},
     sys::{memory::zeroed_vec, mpi::Operator},
 };
 use bytemuck::{Pod, cast_slice, cast_slice_mut, pod_read_unaligned};
@@ -62,7 +62,7 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
     #[doc(alias = "Partial")]
     pub fn reduce_replicas(&self, op: impl Reduction<T>, layout: &Layout<D>) -> Result<Self> {
         let totals = self.layout().reduce_across(self.padded(), self.number(), op, layout)?;
-        let (from, to, element) = (&*self.layout().0, &*layout.0, Element::of::<T>());
+        let (from, to, element) = (&*self.layout().0, &*layout.0, ElementType::of::<T>());
         let call = call!("reduce_replicas", element, from, to);
         let mut result = Self::allocate_in(from.team_with(to).as_ref(), &call, layout, Ok(()))?;
         self.layout().redistribute_into(totals.view(), layout, result.local_mut())?;
@@ -89,7 +89,7 @@ impl<D: RemoveAxis> Layout<D> {
         axis: usize,
         op: impl Reduction<T>,
     ) -> Result<Array<T, D::Smaller>> {
-        let (layout, element) = (&*self.0, Element::of::<T>());
+        let (layout, element) = (&*self.0, ElementType::of::<T>());
         let call = call!("reduce_axis", axis, op, element, layout; [layout.in_call(number), None]);
         let own_part = self.check_axis(axis).and_then(|()| self.cells(block)).map(|cells| {
             let (blocks, mut holders) = (&layout.distribution, Vec::new());
@@ -147,7 +147,7 @@ impl<D: Dimension> Layout<D> {
         op: impl Reduction<T>,
         to: &Self,
     ) -> Result<Array<T, D>> {
-        let (from, to, element) = (&*self.0, &*to.0, Element::of::<T>());
+        let (from, to, element) = (&*self.0, &*to.0, ElementType::of::<T>());
         let call = call!("reduce_replicas", op, element, from, to; [from.in_call(number), None]);
         let own_part = from.check_target(to).and_then(|()| self.cells(block)).map(|cells| {
             let (blocks, mut holders) = (&from.distribution, Vec::new());

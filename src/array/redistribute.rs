@@ -7,7 +7,7 @@ use super::{
 use crate::{
     error::{Error, Result, check_shape},
     geometry::Replica,
-    runtime::{Element, Team, call},
+    runtime::{ElementType, Team, call},
 };
 use bytemuck::Pod;
 use ndarray::{Array, ArrayView, ArrayViewMut, Dimension};
@@ -17,7 +17,7 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
     /// built on one communicator. Each rank reads its own replica if it has one.
     #[doc(alias = "reshard", alias = "MPI_Alltoallw")]
     pub fn redistribute(&self, layout: &Layout<D>) -> Result<Self> {
-        let (from, to, element) = (&*self.layout().0, &*layout.0, Element::of::<T>());
+        let (from, to, element) = (&*self.layout().0, &*layout.0, ElementType::of::<T>());
         let call = call!("DistArray::redistribute", element, from, to; [from.in_call(self.number()), None]);
         let mut moved =
             Self::allocate_in(from.team_with(to).as_ref(), &call, layout, from.check_target(to))?;

@@ -9,7 +9,7 @@ use crate::{
     comm::{Max, Min, Payload, Reduction, Sum},
     elements::without_ghosts,
     error::Result,
-    runtime::{Call, Element, call},
+    runtime::{Call, ElementType, call},
     sys::memory::vectorized,
 };
 use bytemuck::{Pod, pod_read_unaligned};
@@ -32,7 +32,7 @@ impl<D: Dimension> Layout<D> {
         number: u64,
         op: R,
     ) -> Result<Option<T>> {
-        let (layout, element) = (&*self.0, Element::of::<T>());
+        let (layout, element) = (&*self.0, ElementType::of::<T>());
         let call = call!("reduce", op, element, layout; [layout.in_call(number), None]);
         let cells = self.counted_cells(&call, block)?;
         let Some(exact) = R::EXACT else {
@@ -78,7 +78,7 @@ impl<D: Dimension> Layout<D> {
     /// The cells of this rank's block, which may come with its ghosts.
     #[inline]
     pub(super) fn cells<'a, T>(&self, block: ArrayView<'a, T, D>) -> Result<ArrayView<'a, T, D>> {
-        self.0.check(Element::of::<T>())?;
+        self.0.check(ElementType::of::<T>())?;
         let margins = self.0.margins(block.shape())?;
         Ok(without_ghosts(block, margins))
     }

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     error::Result,
     geometry::{Distribution, Replica},
-    runtime::{Element, call},
+    runtime::{ElementType, call},
     sys::memory::RawView,
 };
 use bytemuck::Pod;
@@ -23,7 +23,7 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
         whole: Option<ArrayView<'_, T, D>>,
         root: usize,
     ) -> Result<Self> {
-        let (of, element) = (&*layout.0, Element::of::<T>());
+        let (of, element) = (&*layout.0, ElementType::of::<T>());
         let mut array = Self::allocate_in(
             layout.mesh().team(),
             &call!("DistArray::scatter", root, element, of),
@@ -54,7 +54,7 @@ impl<D: Dimension> Layout<D> {
             self.0.scatter(
                 whole,
                 block.map(|block| Block::writing(block)),
-                Element::of::<T>(),
+                ElementType::of::<T>(),
                 root,
             )
         })
@@ -70,7 +70,7 @@ impl<D: Dimension> Layout<D> {
         self.0.scatter(
             whole.as_deref().map(RawView::reading),
             Ok(Block::writing(&mut block)),
-            Element::of::<T>(),
+            ElementType::of::<T>(),
             root,
         )
     }
@@ -81,7 +81,7 @@ impl ErasedLayout {
         &self,
         whole: Option<RawView>,
         block: Result<Block>,
-        element: Element,
+        element: ElementType,
         root: usize,
     ) -> Result<()> {
         let layout = self;

@@ -8,7 +8,7 @@ use crate::{
     elements::without_ghosts,
     error::{Result, check_count, check_distinct, check_index},
     geometry::{Dims, Replica},
-    runtime::{Element, call},
+    runtime::{ElementType, call},
     sys::memory::RawView,
     transfer::Endpoint,
 };
@@ -30,7 +30,7 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
     /// ```
     #[doc(alias = "permuted_axes", alias = "permute")]
     pub fn transpose(&self, axes: impl IntoDimension<Dim = D>, layout: &Layout<D>) -> Result<Self> {
-        let (order, element) = (axes.into_dimension(), Element::of::<T>());
+        let (order, element) = (axes.into_dimension(), ElementType::of::<T>());
         let (from, to, axes) = (&*self.layout().0, &*layout.0, order.slice());
         let call = call!("DistArray::transpose", element, axes, from, to; [from.in_call(self.number()), None]);
         let fits = self.layout().check_transposition(axes, layout);
@@ -83,7 +83,8 @@ impl<D: Dimension> Layout<D> {
         target: &Self,
         new_block: Result<Block>,
     ) -> Result<()> {
-        let (from, to, axes, element) = (&*self.0, &*target.0, order.slice(), Element::of::<T>());
+        let (from, to, axes, element) =
+            (&*self.0, &*target.0, order.slice(), ElementType::of::<T>());
         let new_number = new_block.as_ref().ok().and_then(|block| to.in_call(block.number));
         let call = call!("transpose", element, axes, from, to; [from.in_call(number), new_number]);
         let permuted;

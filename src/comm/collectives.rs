@@ -4,7 +4,7 @@ use super::{Comm, FlatMut, Payload, flat};
 use crate::{
     elements::{Elements, ElementsMut},
     error::{Result, check_count},
-    runtime::{Call, Element, call},
+    runtime::{Call, ElementType, call},
     sys::memory::zeroed_vec,
 };
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
@@ -41,7 +41,7 @@ impl Comm {
     #[doc(alias = "MPI_Bcast", alias = "Bcast")]
     pub fn broadcast<E: ElementsMut + ?Sized>(&self, data: &mut E, root: usize) -> Result<()> {
         let data = data.elements_mut();
-        let (comm, element, shape) = (self.label(), Element::of::<E::Item>(), data.raw_dim());
+        let (comm, element, shape) = (self.label(), ElementType::of::<E::Item>(), data.raw_dim());
         let shape = ndarray::Dimension::slice(&shape);
         let data = self.check_root(root).and_then(|()| FlatMut::new(data));
         let call = call!("broadcast", comm, root, element, shape);
@@ -80,7 +80,7 @@ impl Comm {
         root: usize,
     ) -> Result<()> {
         let mine = mine.elements();
-        let (comm, element, shape) = (self.label(), Element::of::<E::Item>(), mine.shape());
+        let (comm, element, shape) = (self.label(), ElementType::of::<E::Item>(), mine.shape());
         let buffers = on_root(self, root, all, mine.len().saturating_mul(self.size()))
             .and_then(|all| Ok((flat(&mine)?, all)));
         let call = call!("gather", comm, root, element, shape);
@@ -103,7 +103,7 @@ impl Comm {
         all: &mut [E::Item],
     ) -> Result<()> {
         let mine = mine.elements();
-        let (comm, element, shape) = (self.label(), Element::of::<E::Item>(), mine.shape());
+        let (comm, element, shape) = (self.label(), ElementType::of::<E::Item>(), mine.shape());
         let check = check_count(
             "elements to gather into",
             mine.len().saturating_mul(self.size()),
@@ -149,7 +149,7 @@ impl Comm {
         root: usize,
     ) -> Result<()> {
         let mine = mine.elements_mut();
-        let (comm, element, length) = (self.label(), Element::of::<E::Item>(), mine.len());
+        let (comm, element, length) = (self.label(), ElementType::of::<E::Item>(), mine.len());
         let buffers = on_root(self, root, all, length.saturating_mul(self.size()))
             .and_then(|all| Ok((all, FlatMut::new(mine)?)));
         let call = call!("scatter", comm, root, element, length);
@@ -196,7 +196,7 @@ impl Comm {
         received: Result<B>,
     ) -> Result<B> {
         let data = data.elements();
-        let (comm, element, length) = (self.label(), Element::of::<E::Item>(), data.len());
+        let (comm, element, length) = (self.label(), ElementType::of::<E::Item>(), data.len());
         let buffers = received.and_then(|mut received| {
             check_count(
                 "elements to share out evenly",

@@ -4,7 +4,7 @@ use super::{Comm, FlatMut, flat};
 use crate::{
     elements::{Elements, ElementsMut},
     error::{Error, Result, check_rank},
-    runtime::{Call, Element, call},
+    runtime::{Call, ElementType, call},
     sys::memory::zeroed_vec,
 };
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
@@ -22,7 +22,7 @@ impl Comm {
 
     /// Sends a slice, vector or view as one message. Only the two ranks take part.
     pub fn send_slice<E: Elements + ?Sized>(&self, data: &E, to: usize) -> Result<()> {
-        let element = Element::of::<E::Item>();
+        let element = ElementType::of::<E::Item>();
         self.while_sending(&call!("send", to, element), data, Some(to), || Ok(()))
     }
 
@@ -78,7 +78,7 @@ impl Comm {
         received: &mut R,
         from: impl Into<Option<usize>>,
     ) -> Result<()> {
-        let (to, from, element) = (to.into(), from.into(), Element::of::<E::Item>());
+        let (to, from, element) = (to.into(), from.into(), ElementType::of::<E::Item>());
         from.map_or(Ok(()), |from| check_rank("source", from, self.size()))?;
         let mut received = FlatMut::new(received.elements_mut())?;
         let receive = || from.map_or(Ok(()), |from| self.receive_into(received.values(), from));
@@ -94,7 +94,7 @@ impl Comm {
     ) -> Result<()> {
         let Some(to) = to else { return meanwhile() };
         let (context, element, data) =
-            (self.context(), Element::of::<E::Item>(), flat(&data.elements())?);
+            (self.context(), ElementType::of::<E::Item>(), flat(&data.elements())?);
         context.check_running()?;
         element.check_sized()?;
         check_rank("destination", to, self.size())?;
@@ -115,7 +115,7 @@ impl Comm {
         length: Option<usize>,
         make: impl FnOnce(usize) -> Result<B>,
     ) -> Result<B> {
-        let element = Element::of::<T>();
+        let element = ElementType::of::<T>();
         self.context().check_running()?;
         element.check_sized()?;
         check_rank("source", from, self.size())?;

@@ -5,7 +5,7 @@ use crate::{
     elements::{Elements, ElementsMut},
     error::Result,
     geometry::even_range,
-    runtime::{Call, Element, call},
+    runtime::{Call, ElementType, call},
     sys::{memory::Unfilled, mpi::Reduce},
 };
 use bytemuck::{Pod, cast_slice};
@@ -57,7 +57,7 @@ impl Comm {
         root: usize,
     ) -> Result<()> {
         let mine = mine.elements();
-        let (comm, element, shape) = (self.label(), Element::of::<E::Item>(), mine.shape());
+        let (comm, element, shape) = (self.label(), ElementType::of::<E::Item>(), mine.shape());
         let buffers =
             on_root(self, root, result, mine.len()).and_then(|result| Ok((flat(&mine)?, result)));
         let call = call!("reduce", comm, op, root, element, shape);
@@ -80,7 +80,7 @@ impl Comm {
         op: impl Reduction<E::Item>,
     ) -> Result<Vec<E::Item>> {
         let data = data.elements();
-        let (comm, element, shape) = (self.label(), Element::of::<E::Item>(), data.shape());
+        let (comm, element, shape) = (self.label(), ElementType::of::<E::Item>(), data.shape());
         let share = |rank| even_range(data.len(), self.size(), rank);
         let (call, ours) = (call!("reduce_scatter", comm, op, element, shape), share(self.rank()));
         let buffers = flat(&data).and_then(|data| Ok((data, Unfilled::new(ours.len())?)));
@@ -141,7 +141,7 @@ impl Comm {
         kind: Reduce,
     ) -> Result<()> {
         let data = data.elements_mut();
-        let (comm, element, shape) = (self.label(), Element::of::<E::Item>(), data.raw_dim());
+        let (comm, element, shape) = (self.label(), ElementType::of::<E::Item>(), data.raw_dim());
         let shape = shape.slice();
         let call = call!(name, comm, op, element, shape);
         let mut data = self.own_part(&call, FlatMut::new(data))?;

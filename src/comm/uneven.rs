@@ -12,7 +12,7 @@ use super::{
 use crate::{
     elements::Elements,
     error::{Result, check_count},
-    runtime::{Call, Element, Tag, call},
+    runtime::{Call, ElementType, Tag, call},
     sys::{
         memory::{Unfilled, zeroed_vec},
         mpi::{Incoming, Outgoing, Requests},
@@ -34,7 +34,7 @@ impl Comm {
         array: Option<Array<T, D>>,
         root: usize,
     ) -> Result<Array<T, D>> {
-        let (comm, element, axes) = (self.label(), Element::of::<T>(), D::NDIM);
+        let (comm, element, axes) = (self.label(), ElementType::of::<T>(), D::NDIM);
         let call = call!("broadcast_array", comm, root, element, axes);
         let array =
             self.own_if_root(array, root).and_then(|array| array.map(row_major).transpose());
@@ -92,7 +92,7 @@ impl Comm {
         mine: &E,
         root: usize,
     ) -> Result<Option<Vec<Vec<E::Item>>>> {
-        let (comm, element) = (self.label(), Element::of::<E::Item>());
+        let (comm, element) = (self.label(), ElementType::of::<E::Item>());
         let call = call!("gather_uneven", comm, root, element);
         let mine = self.check_root(root).and_then(|()| flat(&mine.elements()));
         let sent = [self.own_part(&call, mine)?];
@@ -111,7 +111,7 @@ impl Comm {
     /// Gives every rank every rank's data, of any lengths, in rank order. Collective.
     #[doc(alias = "MPI_Allgatherv", alias = "Allgatherv")]
     pub fn all_gather_uneven<E: Elements + ?Sized>(&self, mine: &E) -> Result<Vec<Vec<E::Item>>> {
-        let (comm, element) = (self.label(), Element::of::<E::Item>());
+        let (comm, element) = (self.label(), ElementType::of::<E::Item>());
         let call = call!("all_gather_uneven", comm, element);
         let sent = [self.own_part(&call, flat(&mine.elements()))?];
         let lengths = Lengths::agree(self, &call, Pattern::AllGather, &sent)?;
@@ -129,7 +129,7 @@ impl Comm {
     /// Gives each rank its own one of the root's vectors. Collective.
     #[doc(alias = "MPI_Scatterv", alias = "Scatterv")]
     pub fn scatter_uneven<T: Pod>(&self, parts: Option<&[Vec<T>]>, root: usize) -> Result<Vec<T>> {
-        let (comm, element) = (self.label(), Element::of::<T>());
+        let (comm, element) = (self.label(), ElementType::of::<T>());
         let call = call!("scatter_uneven", comm, root, element);
         let parts = self.own_part(&call, on_root(self, root, parts, self.size()))?;
         let lengths = Lengths::agree(self, &call, Pattern::Scatter { root }, parts)?;
@@ -148,7 +148,7 @@ impl Comm {
     /// Sends `parts[r]` to rank `r`, and returns what each rank had for this one. Collective.
     #[doc(alias = "MPI_Alltoallv", alias = "Alltoallv")]
     pub fn all_to_all_uneven<T: Pod>(&self, parts: &[Vec<T>]) -> Result<Vec<Vec<T>>> {
-        let (comm, element) = (self.label(), Element::of::<T>());
+        let (comm, element) = (self.label(), ElementType::of::<T>());
         let call = call!("all_to_all_uneven", comm, element);
         self.own_part(&call, check_count("parts (one for each rank)", self.size(), parts.len()))?;
         let lengths = Lengths::agree(self, &call, Pattern::AllToAll, parts)?;

@@ -11,7 +11,7 @@ use crate::{
     array::{Block, DistArray, ErasedLayout, Layout},
     comm::{Comm, Min},
     error::{Error, Result, check_shape},
-    runtime::{Element, Team, call},
+    runtime::{ElementType, Team, call},
     sys::memory::{RawView, zeroed_vec},
     transfer::Endpoint,
 };
@@ -82,7 +82,7 @@ impl<'a> Reader<'a> {
         number: u64,
         check: Result<()>,
     ) -> Result<Self> {
-        let element = Element::of::<T>();
+        let element = ElementType::of::<T>();
         let call = call!("read_npy", path, element, layout; [None, layout.in_call(number)]);
         team.agree(&call, check)?;
         let comm = layout.mesh.comm()?;

@@ -5,7 +5,7 @@ use crate::{
     comm::{FlatMut, Reduction, flat, on_root},
     elements::{Elements, ElementsMut},
     error::Result,
-    runtime::{Element, call},
+    runtime::{ElementType, call},
     sys::mpi::Reduce,
 };
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
@@ -16,7 +16,7 @@ impl Nodes {
     /// [`Comm::broadcast`](crate::Comm::broadcast) in two levels. Collective over the parent.
     pub fn broadcast<E: ElementsMut + ?Sized>(&self, data: &mut E, root: usize) -> Result<()> {
         let data = data.elements_mut();
-        let (nodes, element, shape) = (self.0.label, Element::of::<E::Item>(), data.raw_dim());
+        let (nodes, element, shape) = (self.0.label, ElementType::of::<E::Item>(), data.raw_dim());
         let shape = shape.slice();
         let data = self.parent().check_root(root).and_then(|()| FlatMut::new(data));
         let call = call!("Nodes::broadcast", nodes, root, element, shape);
@@ -41,7 +41,7 @@ impl Nodes {
         root: usize,
     ) -> Result<()> {
         let (parent, mine) = (self.parent(), mine.elements());
-        let (nodes, element, shape) = (self.0.label, Element::of::<E::Item>(), mine.shape());
+        let (nodes, element, shape) = (self.0.label, ElementType::of::<E::Item>(), mine.shape());
         let call = call!("Nodes::gather", nodes, root, element, shape);
         let total = mine.len().saturating_mul(parent.size());
         let buffers = on_root(parent, root, all, total).and_then(|all| Ok((flat(&mine)?, all)));
@@ -68,7 +68,7 @@ impl Nodes {
         root: usize,
     ) -> Result<()> {
         let (parent, mine) = (self.parent(), mine.elements_mut());
-        let (nodes, element, length) = (self.0.label, Element::of::<E::Item>(), mine.len());
+        let (nodes, element, length) = (self.0.label, ElementType::of::<E::Item>(), mine.len());
         let call = call!("Nodes::scatter", nodes, root, element, length);
         let total = length.saturating_mul(parent.size());
         let buffers =
@@ -102,7 +102,7 @@ impl Nodes {
         root: usize,
     ) -> Result<()> {
         let (parent, mine) = (self.parent(), mine.elements());
-        let (nodes, element, shape) = (self.0.label, Element::of::<E::Item>(), mine.shape());
+        let (nodes, element, shape) = (self.0.label, ElementType::of::<E::Item>(), mine.shape());
         let call = call!("Nodes::reduce", nodes, op, root, element, shape);
         let buffers =
             on_root(parent, root, result, mine.len()).and_then(|result| Ok((flat(&mine)?, result)));
@@ -129,7 +129,7 @@ impl Nodes {
         op: impl Reduction<E::Item>,
     ) -> Result<()> {
         let data = data.elements_mut();
-        let (nodes, element, shape) = (self.0.label, Element::of::<E::Item>(), data.raw_dim());
+        let (nodes, element, shape) = (self.0.label, ElementType::of::<E::Item>(), data.raw_dim());
         let shape = shape.slice();
         let (parent, call) = (self.parent(), call!("Nodes::all_reduce", nodes, op, element, shape));
         let mut data = parent.own_part(&call, FlatMut::new(data))?;

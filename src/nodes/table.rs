@@ -3,7 +3,7 @@
 use super::Nodes;
 use crate::{
     error::{Error, Result},
-    runtime::{Element, call},
+    runtime::{ElementType, call},
     sys::mpi::Storage,
 };
 use bytemuck::Pod;
@@ -71,7 +71,7 @@ impl Nodes {
         root: usize,
     ) -> Result<SharedTable<T, D>> {
         let parent = self.parent();
-        let (comm, element, axes) = (parent.label(), Element::of::<T>(), D::NDIM);
+        let (comm, element, axes) = (parent.label(), ElementType::of::<T>(), D::NDIM);
         let call = call!("Nodes::share", comm, root, element, axes);
         let checks = element.check_sized();
         let values = parent.agree(&call, checks.and_then(|()| parent.own_if_root(values, root)))?;

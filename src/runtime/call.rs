@@ -44,12 +44,12 @@ impl fmt::Display for Call<'_> {
 
 /// An element type, as an argument of a call.
 #[derive(Clone, Copy, Hash)]
-pub struct Element {
+pub struct ElementType {
     pub name: &'static str,
     pub size: usize,
 }
 
-impl Element {
+impl ElementType {
     #[inline]
     pub fn of<T>() -> Self {
         Self { name: type_name::<T>(), size: size_of::<T>() }
@@ -68,7 +68,7 @@ impl Element {
     }
 }
 
-impl fmt::Debug for Element {
+impl fmt::Debug for ElementType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name)
     }

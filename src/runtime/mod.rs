@@ -25,7 +25,7 @@ mod waiting;
 mod windows;
 
 pub use agreement::{Attachments, Merge, Outcome};
-pub(crate) use call::{Call, Element, call};
+pub(crate) use call::{Call, ElementType, call};
 pub use communicators::PooledCommunicator;
 pub use context::Context;
 pub use headers::{Expected, Header};

@@ -7,7 +7,7 @@ mod buffering;
 mod inbox;
 mod signatures;
 
-use super::{Call, Context, Element, Peer, Tag, deadlock::Item, waiting::Awaited};
+use super::{Call, Context, ElementType, Peer, Tag, deadlock::Item, waiting::Awaited};
 use crate::{
     error::Result,
     sys::mpi::{Address, Communicator, Mode, Request, Requests},
@@ -189,7 +189,7 @@ impl Context {
     pub fn send_message<R>(
         &'static self,
         call: &Call,
-        (comm, element): (CommId, Element),
+        (comm, element): (CommId, ElementType),
         data: &[u8],
         to: &'static Peer,
         meanwhile: impl FnOnce() -> R,

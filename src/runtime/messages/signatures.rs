@@ -4,7 +4,7 @@
 //! a definition the first time that it uses them. So the data needs no header, and is checked in full.
 
 use super::CommId;
-use crate::runtime::Element;
+use crate::runtime::ElementType;
 use bytemuck::{bytes_of, pod_read_unaligned};
 use std::{borrow::Cow, ffi::c_int, rc::Rc};
 
@@ -23,12 +23,12 @@ pub struct Signature {
 
 impl Signature {
     #[inline]
-    pub(super) fn new(comm: CommId, element: Element) -> Self {
+    pub(super) fn new(comm: CommId, element: ElementType) -> Self {
         Self { comm, element_size: element.size, element_name: element.name.into() }
     }
 
     #[inline]
-    pub fn is_of(&self, element: Element) -> bool {
+    pub fn is_of(&self, element: ElementType) -> bool {
         self.element_size == element.size && self.element_name == element.name
     }
 }

@@ -23,8 +23,8 @@ if [ $# -gt 0 ]; then
     section "$@"
     exit
 fi
-for name in listed random strided files collectives nodes solvers reductions forms scale; do section $name; done
-for name in listed random collectives solvers; do section hosts $name; done
+for name in listed random strided files collectives everyday nodes solvers reductions forms scale; do section $name; done
+for name in listed random collectives everyday solvers; do section hosts $name; done
 PROCMESH_TRANSPORT=messages section scale
 # MPICH never yields a core, so its times there would say nothing.
 if is_open_mpi; then RANKS=8 section listed; fi

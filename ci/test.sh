@@ -9,5 +9,5 @@ stay_on_this_machine
 if [ "${1:-}" = --large ]; then
     cargo test --release --test mpi "${@:2}" -- --ignored --test-threads=1 large::
 else
-    cargo test "$@"
+    cargo test --features half "$@"
 fi

@@ -47,10 +47,13 @@ fn main() -> std::process::ExitCode {
             let error = outputs.reduce_replicas(part.view(), Sum, &outputs)? - y.local();
             losses.push(outputs.dot(error.view(), error.view())? / SAMPLES as f64);
 
-            // Each rank's samples give a part of the gradients.
-            let [g1, g2] = gradients(x.local(), &hidden, w2.local(), &error);
+            // Each rank's samples give a part of the gradients. The second layer's are added while
+            // the first layer's are worked out.
+            let mut g2 = hidden.t().dot(&error);
+            let back = || first_gradient(x.local(), &hidden, w2.local(), &error);
+            let g1 = mesh.comm_along("dp")?.all_reduce_while(&mut g2, Sum, back)?;
             w1.local_mut().scaled_add(-RATE, &first.reduce_replicas(g1.view(), Sum, &first)?);
-            w2.local_mut().scaled_add(-RATE, &second.reduce_replicas(g2.view(), Sum, &second)?);
+            w2.local_mut().scaled_add(-RATE, &g2);
         }
 
         if let (Some(w1), Some(w2)) = (w1.gather(0)?, w2.gather(0)?) {
@@ -67,15 +70,15 @@ fn main() -> std::process::ExitCode {
     })
 }
 
-/// The gradients of half the squared error, for the two layers' weights.
-fn gradients(
+/// The gradient of half the squared error, for the first layer's weights.
+fn first_gradient(
     x: ArrayView2<f64>,
     hidden: &Array2<f64>,
     w2: ArrayView2<f64>,
     error: &Array2<f64>,
-) -> [Array2<f64>; 2] {
+) -> Array2<f64> {
     let hidden_error = error.dot(&w2.t()) * hidden.mapv(|h| 1.0 - h * h);
-    [x.t().dot(&hidden_error), hidden.t().dot(error)]
+    x.t().dot(&hidden_error)
 }
 
 fn train_serially() -> [Array2<f64>; 2] {
@@ -85,9 +88,9 @@ fn train_serially() -> [Array2<f64>; 2] {
     let mut w2 = Array2::from_shape_fn((HIDDEN, OUTPUTS), first_weight);
     for _ in 0..STEPS {
         let hidden = x.dot(&w1).mapv(f64::tanh);
-        let [g1, g2] = gradients(x.view(), &hidden, w2.view(), &(hidden.dot(&w2) - &y));
-        w1.scaled_add(-RATE, &g1);
-        w2.scaled_add(-RATE, &g2);
+        let error = hidden.dot(&w2) - &y;
+        w1.scaled_add(-RATE, &first_gradient(x.view(), &hidden, w2.view(), &error));
+        w2.scaled_add(-RATE, &hidden.t().dot(&error));
     }
     [w1, w2]
 }

@@ -1,4 +1,4 @@
-//! One way to look at slices, vectors and arrays.
+//! What data can be made of, and one way to look at slices, vectors and arrays.
 
 use bytemuck::Pod;
 use ndarray::{
@@ -6,8 +6,47 @@ use ndarray::{
     Slice,
 };
 
+/// A type that can travel as plain bytes: any [`Pod`], such as a number, or an array of them.
+///
+/// A struct of such fields, with no padding, derives it. The last attribute tells the derive where
+/// `bytemuck` is, so you need not depend on that:
+///
+/// ```
+/// use procmesh::bytemuck::{Pod, Zeroable};
+///
+/// #[repr(C)]
+/// #[derive(Clone, Copy, Pod, Zeroable)]
+/// #[bytemuck(crate = "procmesh::bytemuck")]
+/// struct Particle {
+///     position: [f64; 3],
+///     id: u64,
+/// }
+/// # fn main() -> std::process::ExitCode { procmesh::run(|world| {
+/// let all = world.all_gather(Particle { position: [0.0; 3], id: world.rank() as u64 })?;
+/// # Ok(()) }) }
+/// ```
+///
+/// Anything else travels as a serde object; see [`Comm::send_object`](crate::Comm::send_object).
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot travel as plain bytes",
+    label = "not a `bytemuck::Pod` type",
+    note = "a struct of numbers needs `#[repr(C)] #[derive(Clone, Copy, Pod, Zeroable)] \
+            #[bytemuck(crate = \"procmesh::bytemuck\")]`; write a `bool` as `u8`, and a tuple as an array",
+    note = "any serde value can travel with `send_object`, `broadcast_object` or `gather_objects`"
+)]
+pub trait Element: Pod {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Pod> Element for T {}
+
 /// Data that a call can read: a slice, a `Vec`, a `[T; N]`, or an ndarray array or view with any
 /// strides. Elements count in logical, row-major order.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a slice, vector or array of plain elements",
+    note = "elements must be `bytemuck::Pod`: see `procmesh::Element` for a struct of your own",
+    note = "for one value, use a call such as `send`, `broadcast_value` or `all_reduce`; \
+            any serde value can travel with `send_object`, `broadcast_object` or `gather_objects`"
+)]
 pub trait Elements {
     /// The element type.
     type Item: Pod;
@@ -18,6 +57,12 @@ pub trait Elements {
 }
 
 /// [`Elements`] that a call can also write.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a writable slice, vector or array of plain elements",
+    note = "elements must be `bytemuck::Pod`: see `procmesh::Element` for a struct of your own",
+    note = "for one value, use a call such as `receive`, `broadcast_value` or `all_reduce`; \
+            any serde value can travel with `receive_object` or `broadcast_object`"
+)]
 pub trait ElementsMut: Elements {
     /// The data as a mutable view. Local.
     fn elements_mut(&mut self) -> ArrayViewMut<'_, Self::Item, Self::Dim>;
@@ -25,6 +70,7 @@ pub trait ElementsMut: Elements {
 
 macro_rules! elements {
     ([$($generics:tt)*] $type:ty, $item:ty, $dim:ty, [$($writable:tt)*], |$data:ident| $view:expr, $view_mut:expr) => {
+        #[diagnostic::do_not_recommend]
         impl<$($generics)*> Elements for $type {
             type Item = $item;
             type Dim = $dim;
@@ -34,6 +80,7 @@ macro_rules! elements {
                 $view
             }
         }
+        #[diagnostic::do_not_recommend]
         impl<$($generics)*> ElementsMut for $type where $($writable)* {
             #[inline]
             fn elements_mut(&mut self) -> ArrayViewMut<'_, $item, $dim> {

@@ -10,6 +10,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// A collective call fails on all of its ranks or on none. It then has changed no buffer, and the
 /// next call works. Where every rank has the same fault, each gets that fault's own variant;
 /// otherwise each gets [`Mismatch`](Self::Mismatch) or [`OnSomeRanks`](Self::OnSomeRanks).
+///
+/// A message is whole by itself. Where another error lies behind it, `source` gives that too.
 #[derive(thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message shows what its fields mean")]
@@ -20,7 +22,12 @@ pub enum Error {
 
     /// Some ranks could not do their part. On those, `cause` is their own error.
     #[error("{call} failed on some ranks:{}", Lines(.failures))]
-    OnSomeRanks { call: String, failures: Vec<Report>, cause: Option<Box<Error>> },
+    OnSomeRanks {
+        call: String,
+        failures: Vec<Report>,
+        #[source]
+        cause: Option<Box<Error>>,
+    },
 
     /// A rank that the communicator or group does not have.
     #[error(
@@ -120,9 +127,30 @@ pub enum Error {
     #[error("rank {sender} sent {found}, but {expected} was asked for; receive it as it was sent")]
     WrongMessage { sender: usize, expected: String, found: String },
 
+    /// A receive from any rank has no rank left that could send.
+    #[error(
+        "no message can come: every other rank of this communicator, whose size is {size}, has \
+         ended; receive only as many messages as were sent"
+    )]
+    NoSender { size: usize },
+
+    /// A serde value could not be encoded or decoded. A message is kept for the next receive.
+    #[error("cannot {action} a value of type {type_name}: {cause}")]
+    Serde {
+        action: &'static str,
+        type_name: &'static str,
+        #[source]
+        cause: Box<dyn std::error::Error + Send + Sync>,
+    },
+
     /// The operating system or MPI refused a file operation.
     #[error("cannot {action} {path:?}: {cause}")]
-    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    Io {
+        action: &'static str,
+        path: PathBuf,
+        #[source]
+        cause: io::Error,
+    },
 
     /// A file is not a `.npy` file that we can read.
     #[error("{path:?} is not a readable .npy file: {reason}; write it with numpy.save")]
@@ -148,8 +176,8 @@ pub enum Error {
     WrongElementType { path: PathBuf, expected: String, found: String },
 
     /// The caller's closure returned this error.
-    #[error("{0:#}")]
-    Closure(anyhow::Error),
+    #[error("{}", WithCauses(.0))]
+    Closure(#[source] anyhow::Error),
 
     /// MPI is not in a state to be used: not started, started twice, finalized, or on another thread.
     #[error("{0}")]
@@ -168,6 +196,21 @@ pub enum Error {
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
+    }
+}
+
+/// Prints an error and its causes, as far as one of ours, whose message has its own.
+pub(crate) struct WithCauses<'a>(pub &'a anyhow::Error);
+
+impl fmt::Display for WithCauses<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, error) in self.0.chain().enumerate() {
+            write!(f, "{}{error}", if index > 0 { ": " } else { "" })?;
+            if error.is::<Error>() {
+                break;
+            }
+        }
+        Ok(())
     }
 }
 

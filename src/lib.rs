@@ -60,14 +60,15 @@ mod sys;
 mod geometry;
 
 mod elements;
+mod encoding;
 mod error;
 
 pub use array::{
     DistArray, Edge, Layout, Patch, Patchable, Split, exchange_halos, exchange_halos_while,
 };
 pub use array::{Float, Number};
-pub use comm::{Comm, Max, Min, Product, Reduction, Sum, run, run_with_threading};
-pub use elements::{Elements, ElementsMut};
+pub use comm::{Combine, Comm, Max, Min, Product, Reduction, Sum, run, run_with_threading};
+pub use elements::{Element, Elements, ElementsMut};
 pub use error::{Error, Report, Result};
 pub use files::{NpyElement, NpyInfo};
 pub use geometry::{
@@ -76,7 +77,10 @@ pub use geometry::{
 pub use mesh::ProcessMesh;
 pub use nodes::{Nodes, SharedTable};
 pub use sys::mpi::{ForeignComm, Subarray, SubarrayBuffer, SubarrayTiles};
-pub use {anyhow, bytemuck, mpi, ndarray, num_complex};
+pub use {anyhow, bytemuck, mpi, ndarray, num_complex, serde};
+
+#[cfg(feature = "half")]
+pub use half;
 
 /// The programs in the README and the manual run as documentation tests.
 #[cfg(doctest)]

@@ -52,16 +52,21 @@ pub fn report(world: &Comm, name: &str, len: usize, raw: Call, ours: Call) -> f6
     raw / ours
 }
 
+pub fn in_place() -> *const std::ffi::c_void {
+    // SAFETY: the build script's C file defines the constant.
+    unsafe extern "C" {
+        safe static PROCMESH_IN_PLACE: *const std::ffi::c_void;
+    }
+    PROCMESH_IN_PLACE
+}
+
 /// `MPI_Allreduce` in place, which rsmpi lacks.
 pub fn raw_all_reduce<T: Equivalence>(world: &Comm, values: &mut [T], op: SystemOperation) {
     let (count, datatype) = (values.len() as i32, T::equivalent_datatype());
-    // SAFETY: the buffer holds `count` values, and the build script's C file defines the constant.
+    // SAFETY: the buffer holds `count` values.
     unsafe {
-        unsafe extern "C" {
-            static PROCMESH_IN_PLACE: *const std::ffi::c_void;
-        }
         ffi::MPI_Allreduce(
-            PROCMESH_IN_PLACE,
+            in_place(),
             values.as_mut_ptr().cast(),
             count,
             datatype.as_raw(),
@@ -223,6 +228,14 @@ fn messages(world: &Comm) -> Vec<f64> {
     let raw: Call = &|mine, all| _ = send_receive_into(mine, &to, &mut all[..mine.len()], &from);
     let ours: Call =
         &|mine, all| world.send_receive_into(mine, next, &mut all[..mine.len()], previous).unwrap();
+    // Here the first column is our own `send_receive`.
+    let in_turn: Call = &|mine, all| {
+        world.send_slice(mine, next).unwrap();
+        world.receive_into(&mut all[..mine.len()], previous).unwrap();
+    };
+    for len in MESSAGE_LENS {
+        report(world, "send, then receive", len, ours, in_turn);
+    }
     MESSAGE_LENS.map(|len| report(world, "send_receive", len, raw, ours)).into()
 }
 

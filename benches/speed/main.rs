@@ -5,6 +5,7 @@
 mod by_hand;
 mod cases;
 mod collectives;
+mod everyday;
 mod files;
 mod forms;
 mod movement;
@@ -29,13 +30,14 @@ fn main() -> std::process::ExitCode {
         "strided" => movement::run(world, &chosen(cases::strided(world.size(), seed))),
         "files" => files::run(world),
         "collectives" => collectives::run(world),
+        "everyday" => everyday::run(world),
         "nodes" => nodes::run(world),
         "solvers" => solvers::run(world),
         "forms" => forms::run(world),
         "reductions" => reductions::run(world),
         "scale" => scale::run(world),
         other => anyhow::bail!(
-            "no section {other}; use listed, random, strided, files, collectives, nodes, \
+            "no section {other}; use listed, random, strided, files, collectives, everyday, nodes, \
              solvers, reductions, forms or scale"
         ),
     })

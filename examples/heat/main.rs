@@ -103,7 +103,7 @@ where
     };
     let mut next = DistArray::zeros(&layout)?;
 
-    let mut progress = Progress::new(steps.into(), world.rank() == 0);
+    let mut progress = Progress::new("step", steps.into(), world.rank() == 0);
     let save = |u: &DistArray<f64, D>, step: u64, progress: &Progress| -> Result<()> {
         if let Some(pattern) = &options.checkpoint {
             let path = pattern.replace("{step}", &step.to_string());

@@ -16,9 +16,12 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(steps: u64, is_shown: bool) -> Self {
-        let style = ProgressStyle::with_template("{wide_bar} step {pos}/{len}, {eta} left");
-        let bar = ProgressBar::new(steps).with_style(style.expect("the template is valid"));
+    /// `noun` says what is counted.
+    pub fn new(noun: &'static str, steps: u64, is_shown: bool) -> Self {
+        let style = ProgressStyle::with_template("{wide_bar} {prefix} {pos}/{len}, {eta} left");
+        let bar = ProgressBar::new(steps)
+            .with_style(style.expect("the template is valid"))
+            .with_prefix(noun);
         let prints_lines = bar.is_hidden();
         Self { bar: is_shown.then_some(bar), steps, prints_lines, last_line: Instant::now() }
     }
@@ -33,7 +36,7 @@ impl Progress {
             let filled = "#".repeat((30 * done / steps) as usize);
             let left = HumanDuration(bar.eta());
             // One write, so that the launcher cannot put other output in the middle of it.
-            let line = format!("[{filled:-<30}] step {done}/{steps}, {left:#} left\n");
+            let line = format!("[{filled:-<30}] {} {done}/{steps}, {left:#} left\n", bar.prefix());
             eprint!("{line}");
             self.last_line = Instant::now();
         }

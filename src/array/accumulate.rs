@@ -2,25 +2,23 @@
 
 use super::{DistArray, ErasedLayout, Layout, halo::prepare, movement::zeros};
 use crate::{
-    comm::{Exact, Farthest, Payload, Reduction},
-    elements::without_ghosts,
+    comm::{Exact, Reduction, agree_on_fit, farthest},
+    elements::{Element, without_ghosts},
     error::Result,
     runtime::{Call, ElementType, Team, call},
-    sys::{
-        memory::{RawView, elementwise},
-        mpi::Operator,
-    },
+    sys::memory::{RawView, elementwise},
     transfer::Operation,
 };
-use bytemuck::{Pod, pod_read_unaligned};
+use bytemuck::{Pod, cast_slice};
 use ndarray::{ArrayRef, ArrayViewMut, Axis, Dimension, Slice};
 
-impl<T: Pod, D: Dimension> DistArray<T, D> {
+impl<T: Element, D: Dimension> DistArray<T, D> {
     /// Combines each ghost into the cell that it mirrors: the reverse of
     /// [`exchange_halo`](Self::exchange_halo), and checked as that is. Collective over the mesh.
     ///
     /// The ghosts stay as they are. Those that no exchange fills, and those of an empty block,
-    /// count for nothing. The order is fixed, so every run on a layout gives the same bits.
+    /// count for nothing. The order is fixed, so every run on a layout gives the same bits: first the
+    /// cell, then this rank's own ghosts, and then the other ranks' in the world's order.
     ///
     /// A sum or a product of plain integers is exact, or an error that changes nothing. To tell
     /// which, it waits for all members, where other reductions wait only for neighbours.
@@ -46,7 +44,7 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
 
 impl<D: Dimension> Layout<D> {
     /// [`DistArray::accumulate_halo`] on a block with its ghosts. Collective over the mesh.
-    pub fn accumulate_halo<T: Pod>(
+    pub fn accumulate_halo<T: Element>(
         &self,
         mut padded: ArrayViewMut<'_, T, D>,
         op: impl Reduction<T>,
@@ -63,16 +61,17 @@ impl ErasedLayout {
         op: R,
     ) -> Result<()> {
         let (layout, element) = (self, ElementType::of::<T>());
+        let _span = layout.mesh.span("accumulate_halo");
         let call = call!("accumulate_halo", op, element, layout; [layout.in_call(number), None]);
         if let Some((exact, team)) = R::EXACT.zip(self.mesh.team()) {
             let fits = self.check_padded(element, padded.shape());
             let is_in_doubt = fits.is_ok() && self.may_overflow(padded, &exact);
             if team.agree_with_flags(&call, fits, is_in_doubt.into())?.1 != 0 {
-                self.check_overflow(team, &call, padded, &exact)?;
+                self.check_overflow(team, &call, padded, op)?;
             }
         }
         // Integers wrap around here, which gives the true result now that it is known to fit.
-        self.combine_ghosts(&call, padded, R::combine)
+        self.combine_ghosts(&call, padded, |a, b| op.combine(a, b))
     }
 
     fn combine_ghosts<T: Pod, D: Dimension>(
@@ -90,18 +89,20 @@ impl ErasedLayout {
     }
 
     /// If this is false on every rank, nothing overflows. It reads only the ghosts and the rim.
-    fn may_overflow<T: Pod, D: Dimension>(
+    fn may_overflow<T: Pod, D: Dimension, S: Pod>(
         &self,
         padded: &ArrayRef<T, D>,
-        exact: &Exact<T>,
+        exact: &Exact<S>,
     ) -> bool {
         let (mut greatest, mut terms) = (0, 1u64);
         for (axis, &width) in self.widths.iter().enumerate() {
             let (len, depth) = (padded.len_of(Axis(axis)), 2 * width);
             for side in [0..depth, len - depth..len] {
                 let side = padded.slice_axis(Axis(axis), Slice::from(side));
-                let magnitude = |value| (exact.widen)(value).unsigned_abs() as u64;
-                greatest = side.fold(greatest, |greatest, &value| magnitude(value).max(greatest));
+                let magnitude = |&scalar: &S| (exact.widen)(scalar).unsigned_abs() as u64;
+                greatest = side.fold(greatest, |greatest, &cell| {
+                    cast_slice(&[cell]).iter().map(magnitude).fold(greatest, u64::max)
+                });
             }
             // Even with blocks of one cell, no more than these reach any cell.
             terms = terms.saturating_mul(depth as u64 + 1);
@@ -111,21 +112,19 @@ impl ErasedLayout {
 
     /// Accumulates a copy in 128 bits, and gives all members the same error if a cell does not fit.
     #[cold]
-    fn check_overflow<T: Pod, D: Dimension>(
+    fn check_overflow<T: Pod, D: Dimension, R: Reduction<T>>(
         &self,
         team: &Team,
         call: &Call,
         padded: &ArrayRef<T, D>,
-        exact: &Exact<T>,
+        op: R,
     ) -> Result<()> {
-        let mut wide = team.agree(call, zeros::<i128, D>(padded.shape()))?;
-        wide.zip_mut_with(padded, |wide, &value| *wide = (exact.widen)(value));
-        self.combine_ghosts(call, &mut wide, |a, b| exact.arithmetic.apply(a, b))?;
+        let mut wide = team.agree(call, zeros::<R::Wide, D>(padded.shape()))?;
+        wide.zip_mut_with(padded, |wide, &value| *wide = R::widen(value));
+        self.combine_ghosts(call, &mut wide, |a, b| op.combine_wide(a, b))?;
 
         let cells = without_ghosts(wide, &self.widths).into_iter();
-        let ours = cells.filter(|&cell| (exact.narrow)(cell).is_err()).fold(0, Farthest::combine);
-        let join = |into: &mut [i128], from: &[i128]| into[0] = Farthest::combine(into[0], from[0]);
-        let worst = Payload::fold(team, call, false, &[ours], join)?;
-        (exact.narrow)(worst.bytes().map_or(0, pod_read_unaligned)).map(drop)
+        let misfits = cells.filter_map(|cell| R::narrow(cell).err());
+        agree_on_fit::<T, R>(team, call, misfits.fold(0, farthest))
     }
 }

@@ -5,6 +5,7 @@ use super::{
     movement::{fill_new, zeros},
 };
 use crate::{
+    elements::Element,
     error::{Result, check_shape},
     geometry::{Dims, Distribution, Replica, doubling_plans},
     runtime::call,
@@ -14,7 +15,7 @@ use crate::{
 use bytemuck::Pod;
 use ndarray::{Array, ArrayView, ArrayViewMut, Dimension};
 
-impl<T: Pod, D: Dimension> DistArray<T, D> {
+impl<T: Element, D: Dimension> DistArray<T, D> {
     /// Gives every member the whole array, from replica 0. Collective over the mesh, and an error
     /// outside it.
     #[doc(alias = "full_tensor")]
@@ -31,12 +32,12 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
 impl<D: Dimension> Layout<D> {
     /// Gives every member the whole array, from replica 0. Collective over the mesh, and an error
     /// outside it.
-    pub fn all_gather<T: Pod>(&self, block: ArrayView<'_, T, D>) -> Result<Array<T, D>> {
+    pub fn all_gather<T: Element>(&self, block: ArrayView<'_, T, D>) -> Result<Array<T, D>> {
         self.all_gather_new(Block::reading(&block))
     }
 
     /// [`all_gather`](Self::all_gather) into `whole`. Collective over the mesh.
-    pub fn all_gather_into<T: Pod>(
+    pub fn all_gather_into<T: Element>(
         &self,
         block: ArrayView<'_, T, D>,
         mut whole: ArrayViewMut<'_, T, D>,
@@ -55,6 +56,7 @@ impl<D: Dimension> Layout<D> {
 impl ErasedLayout {
     fn all_gather(&self, block: Block, whole: Result<RawView>) -> Result<()> {
         let (layout, element, team) = (self, block.element, self.mesh.member_team()?);
+        let _span = layout.mesh.span("DistArray::all_gather");
         let call = call!("all_gather", element, layout; [layout.in_call(block.number), None]);
         let ends = whole.and_then(|whole| {
             check_shape("the array to gather into", &self.shape, whole.shape())?;

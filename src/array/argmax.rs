@@ -2,14 +2,16 @@
 
 use super::{DistArray, Layout, layout::dimension};
 use crate::{
+    comm::Candidate,
+    elements::Element,
     error::Result,
     geometry::{Dims, ravel, unravel},
     runtime::{ElementType, call},
 };
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Pod;
 use ndarray::{ArrayView, Dimension};
 
-impl<T: Pod + PartialOrd, D: Dimension> DistArray<T, D> {
+impl<T: Element + PartialOrd, D: Dimension> DistArray<T, D> {
     /// The global index and the value of the greatest element, or `None` for an empty array. Of
     /// several it is the first in row-major order, and a NaN beats every number, as in NumPy.
     /// Collective over the mesh, and an error outside it.
@@ -34,17 +36,9 @@ impl<T: Pod + PartialOrd, D: Dimension> DistArray<T, D> {
     }
 }
 
-/// An element, and its position in row-major order. It is packed so that it has no padding.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, packed)]
-struct Candidate<T> {
-    position: usize,
-    value: T,
-}
-
 impl<D: Dimension> Layout<D> {
     /// [`DistArray::argmax`] on the caller's own block. Collective over the mesh.
-    pub fn argmax<T: Pod + PartialOrd>(
+    pub fn argmax<T: Element + PartialOrd>(
         &self,
         block: ArrayView<'_, T, D>,
     ) -> Result<Option<(D::Pattern, T)>> {
@@ -52,7 +46,7 @@ impl<D: Dimension> Layout<D> {
     }
 
     /// [`DistArray::argmin`] on the caller's own block. Collective over the mesh.
-    pub fn argmin<T: Pod + PartialOrd>(
+    pub fn argmin<T: Element + PartialOrd>(
         &self,
         block: ArrayView<'_, T, D>,
     ) -> Result<Option<(D::Pattern, T)>> {
@@ -67,12 +61,9 @@ impl<D: Dimension> Layout<D> {
         beats: impl Fn(&T, &T) -> bool,
     ) -> Result<Option<(D::Pattern, T)>> {
         let (layout, element) = (&*self.0, ElementType::of::<T>());
+        let _span = layout.mesh.span(name);
         let call = call!(name, element, layout; [layout.in_call(number), None]);
-        let is_nan = |value: T| value.partial_cmp(&value).is_none();
-        let better = |first: Candidate<T>, later: Candidate<T>| {
-            let (old, new) = (first.value, later.value);
-            if beats(&new, &old) || (is_nan(new) && !is_nan(old)) { later } else { first }
-        };
+        let better = |first: Candidate<T>, later| first.or_better(later, &beats);
         let own = self.counted_cells(&call, block)?.and_then(|cells| {
             let all =
                 cells.iter().enumerate().map(|(position, &value)| Candidate { position, value });

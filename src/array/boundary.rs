@@ -2,10 +2,10 @@
 
 use super::{DistArray, Layout};
 use crate::{
+    elements::Element,
     error::{Error, Result, check_index, check_limit},
     runtime::ElementType,
 };
-use bytemuck::Pod;
 use ndarray::{ArrayViewMut, Axis, Dimension, Slice};
 
 /// One end of an array axis.
@@ -17,7 +17,7 @@ pub enum Edge {
     High,
 }
 
-impl<T: Pod, D: Dimension> DistArray<T, D> {
+impl<T: Element, D: Dimension> DistArray<T, D> {
     /// Sets each ghost beyond one wall to a function of its mirror image inside: ghost -1 from cell
     /// 0, ghost -2 from cell 1, and so on. Local; a rank that has no such ghosts does nothing.
     ///
@@ -48,7 +48,7 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
 
 impl<D: Dimension> Layout<D> {
     /// [`DistArray::fill_boundary`] on a block with its ghosts. Local.
-    pub fn fill_boundary<T: Pod>(
+    pub fn fill_boundary<T: Element>(
         &self,
         mut padded: ArrayViewMut<'_, T, D>,
         axis: usize,

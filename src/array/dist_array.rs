@@ -2,7 +2,7 @@
 
 use super::{Block, Layout, addresses::Address};
 use crate::{
-    elements::without_ghosts,
+    elements::{Element, without_ghosts},
     error::{Error, Result, check_shape},
     geometry::volume,
     runtime::{Call, ElementType, Team, call},
@@ -31,7 +31,7 @@ use std::{fmt, marker::PhantomData, rc::Rc};
 /// # Ok(()) }) }
 /// ```
 ///
-/// Elements are [`Pod`], since they travel as bytes:
+/// Cells are [`Element`]s, since they travel as bytes:
 ///
 /// ```compile_fail,E0277
 /// fn flags(layout: &procmesh::Layout<procmesh::ndarray::Ix1>) {
@@ -56,7 +56,7 @@ pub struct DistArray<T, D> {
     element: PhantomData<T>,
 }
 
-impl<T: Pod, D: Dimension> DistArray<T, D> {
+impl<T: Element, D: Dimension> DistArray<T, D> {
     /// An array of zeros. Collective over the mesh.
     pub fn zeros(layout: &Layout<D>) -> Result<Self> {
         Self::allocate("DistArray::zeros", layout, Ok(()))
@@ -90,6 +90,7 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
         check: Result<()>,
     ) -> Result<Self> {
         let (of, element) = (&*layout.0, ElementType::of::<T>());
+        let _span = of.mesh.span(name);
         Self::allocate_in(layout.mesh().team(), &call!(name, element, of), layout, check)
     }
 

@@ -61,6 +61,7 @@ impl<D: Dimension> Layout<D> {
 
     fn norm_of_array<T: Number>(&self, block: ArrayView<'_, T, D>, number: u64) -> Result<T::Real> {
         let (layout, element) = (&*self.0, ElementType::of::<T>());
+        let _span = layout.mesh.span("norm");
         let call = call!("norm", element, layout; [layout.in_call(number), None]);
         let partial = self.counted_cells(&call, block)?.map(Squares::of);
         let total = self.join_partials(&call, partial, Squares::join)?;
@@ -96,6 +97,7 @@ pub(super) fn reduce_pair<T: Pod, D: Dimension, A: Pod>(
 ) -> Result<Option<A>> {
     let (layout, other, element) = (&*ours.0, &*theirs.0, ElementType::of::<T>());
     let arrays = [layout.in_call(a_number), other.in_call(b_number)];
+    let _span = layout.mesh.span(name);
     let call = call!(name, element, layout, other; arrays);
     let team = ours.mesh().member_team()?;
     ours.check_lines_up_with(theirs).map_err(|error| team.refuse(&call, error))?;

@@ -2,6 +2,7 @@
 
 use super::split::check_cells;
 use crate::{
+    elements::Element,
     error::{Brief, Result, check_count, check_limit, check_shape},
     geometry::{
         Cuts, Dims, Distribution, Halo, Owners, Region, digest, draw_table, padded, shape_of,
@@ -11,7 +12,6 @@ use crate::{
     sys::{memory::RawView, mpi::Window},
     transfer::{Endpoint, PlanCache},
 };
-use bytemuck::Pod;
 use ndarray::{ArrayRef, Dimension};
 use std::{
     cell::OnceCell,
@@ -148,12 +148,12 @@ impl<'a> Block<'a> {
     }
 
     #[inline]
-    pub fn reading<T: Pod, D: Dimension>(array: &'a ArrayRef<T, D>) -> Self {
+    pub fn reading<T: Element, D: Dimension>(array: &'a ArrayRef<T, D>) -> Self {
         Self::of::<T>(RawView::reading(array))
     }
 
     #[inline]
-    pub fn writing<T: Pod, D: Dimension>(array: &'a mut ArrayRef<T, D>) -> Self {
+    pub fn writing<T: Element, D: Dimension>(array: &'a mut ArrayRef<T, D>) -> Self {
         Self::of::<T>(RawView::writing(array))
     }
 }

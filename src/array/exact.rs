@@ -58,6 +58,7 @@ type Sums = [Packed; 2];
 
 fn sum_exact<T: Float, D: Dimension>((of, block, number): Operand<T, D>) -> Result<T> {
     let (layout, element) = (&*of.0, ElementType::of::<T>());
+    let _span = layout.mesh.span("sum_exact");
     let call = call!("sum_exact", element, layout; [layout.in_call(number), None]);
     let partial = of.counted_cells(&call, block)?.map(|cells| add_terms([cells], |[cell]| cell));
     of.join_partials(&call, partial, join).map(round)

@@ -2,16 +2,15 @@
 
 use super::{DistArray, Layout};
 use crate::{
+    elements::Element,
     error::{Error, Result},
     geometry::volume,
-    runtime::{Call, ElementType, call, panics},
-    sys::mpi::environment,
+    runtime::{ElementType, call, panics::end_job_on_panic},
 };
 use bytemuck::{Pod, bytes_of};
 use ndarray::{ArrayView, Axis, Dimension};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
-impl<T: Pod, D: Dimension> DistArray<T, D> {
+impl<T: Element, D: Dimension> DistArray<T, D> {
     /// Folds each short run of elements with `add`, beginning at `start`, and joins the results
     /// pairwise with `merge`. Every member gets the same bits, or `start` for an empty array.
     /// Collective over the mesh.
@@ -44,7 +43,7 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
 
 impl<D: Dimension> Layout<D> {
     /// [`DistArray::fold`] on the caller's own block. Collective over the mesh.
-    pub fn fold<T: Pod, A: Pod>(
+    pub fn fold<T: Element, A: Pod>(
         &self,
         block: ArrayView<'_, T, D>,
         start: A,
@@ -63,6 +62,7 @@ impl<D: Dimension> Layout<D> {
         merge: impl FnMut(A, A) -> A,
     ) -> Result<A> {
         let (layout, element, result) = (&*self.0, ElementType::of::<T>(), ElementType::of::<A>());
+        let _span = layout.mesh.span("fold");
         let call = call!("fold", element, result, layout; [layout.in_call(number), None]);
         let cells = self.counted_cells(&call, block)?;
         let mut folder = Folder { start, add, merge, is_start_neutral: false };
@@ -81,13 +81,6 @@ impl<D: Dimension> Layout<D> {
         let merge = |a, b| end_job_on_panic(&call, || (folder.merge)(a, b));
         Ok(self.mesh().comm()?.merge_in_rank_order(&call, partial, merge).unwrap_or(start))
     }
-}
-
-/// If the caller could catch the panic, its next call would meet the other ranks' `call`.
-fn end_job_on_panic<R>(call: &Call, work: impl FnOnce() -> R) -> R {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
-        environment::abort(&format!("in {call}, a closure {}", panics::describe(&*payload)))
-    })
 }
 
 /// The caller's arguments, at work on one block.

@@ -5,6 +5,7 @@ use super::{
     movement::{fill_new, region, zeros},
 };
 use crate::{
+    elements::Element,
     error::Result,
     geometry::{Distribution, Replica, volume},
     runtime::call,
@@ -19,7 +20,7 @@ use std::{borrow::Borrow, ops::Range};
 /// memory for every block, where its peers can fetch theirs.
 const STAGED_GATHER_BYTES: usize = 4 << 20;
 
-impl<T: Pod, D: Dimension> DistArray<T, D> {
+impl<T: Element, D: Dimension> DistArray<T, D> {
     /// Gives the process id `root` the whole array, from replica 0. Collective over the mesh.
     pub fn gather(&self, root: usize) -> Result<Option<Array<T, D>>> {
         self.reading(|block| self.layout().gather_new(block, None, root))
@@ -73,7 +74,7 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
 
 impl<D: Dimension> Layout<D> {
     /// Gives the process id `root` the whole array, from replica 0. Collective over the mesh.
-    pub fn gather<T: Pod>(
+    pub fn gather<T: Element>(
         &self,
         block: ArrayView<'_, T, D>,
         root: usize,
@@ -82,7 +83,7 @@ impl<D: Dimension> Layout<D> {
     }
 
     /// [`gather`](Self::gather) into the root's `whole`. Collective over the mesh.
-    pub fn gather_into<T: Pod>(
+    pub fn gather_into<T: Element>(
         &self,
         block: ArrayView<'_, T, D>,
         mut whole: Option<ArrayViewMut<'_, T, D>>,
@@ -98,7 +99,7 @@ impl<D: Dimension> Layout<D> {
 
     /// Gives the root the cells within one range of global indices for each axis. Collective over
     /// the mesh.
-    pub fn gather_region<T: Pod>(
+    pub fn gather_region<T: Element>(
         &self,
         block: ArrayView<'_, T, D>,
         ranges: impl IntoIterator<Item: Borrow<Range<usize>>>,
@@ -108,7 +109,7 @@ impl<D: Dimension> Layout<D> {
     }
 
     /// [`gather_region`](Self::gather_region) into the root's `part`. Collective over the mesh.
-    pub fn gather_region_into<T: Pod>(
+    pub fn gather_region_into<T: Element>(
         &self,
         block: ArrayView<'_, T, D>,
         ranges: impl IntoIterator<Item: Borrow<Range<usize>>>,
@@ -155,6 +156,11 @@ impl ErasedLayout {
     ) -> Result<()> {
         let (layout, element) = (self, block.element);
         let ranges = region.unwrap_or_default();
+        let _span = layout.mesh.span(if region.is_some() {
+            "DistArray::gather_region"
+        } else {
+            "DistArray::gather"
+        });
         let call = match region {
             Some(_) => {
                 call!("gather_region", ranges, root, element, layout; [layout.in_call(block.number), None])

@@ -2,17 +2,17 @@
 
 use super::{Block, DistArray, ErasedLayout, Layout};
 use crate::{
-    elements::without_ghosts,
+    elements::{Element, without_ghosts},
     error::{Error, Result, check_shape},
     geometry::{Plan, digest},
-    runtime::{Call, ElementType, Team, call},
+    runtime::{Call, ElementType, Team, call, profile},
     sys::{memory::RawView, mpi::Window},
     transfer::{Check, CompiledPlan, Endpoint, Endpoints, Operation, PerArray, Steps},
 };
 use bytemuck::Pod;
 use ndarray::{ArrayView, ArrayViewMut, Dimension};
 
-impl<T: Pod, D: Dimension> DistArray<T, D> {
+impl<T: Element, D: Dimension> DistArray<T, D> {
     /// Fills the ghosts from the blocks that own those cells. Ghosts beyond an edge that is not
     /// periodic stay as they are. Collective over the mesh.
     ///
@@ -59,13 +59,13 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
 impl<D: Dimension> Layout<D> {
     /// [`DistArray::exchange_halo`](crate::DistArray::exchange_halo) on a block with its ghosts.
     /// Collective over the mesh.
-    pub fn exchange_halo<T: Pod>(&self, mut padded: ArrayViewMut<'_, T, D>) -> Result<()> {
+    pub fn exchange_halo<T: Element>(&self, mut padded: ArrayViewMut<'_, T, D>) -> Result<()> {
         self.0.exchange_halo(Block::writing(&mut padded))
     }
 
     /// [`DistArray::exchange_halo_while`](crate::DistArray::exchange_halo_while) on a block with
     /// its ghosts. Collective over the mesh.
-    pub fn exchange_halo_while<T: Pod, R>(
+    pub fn exchange_halo_while<T: Element, R>(
         &self,
         padded: ArrayViewMut<'_, T, D>,
         work: impl FnOnce(ArrayView<'_, T, D>) -> R,
@@ -81,6 +81,7 @@ impl<D: Dimension> Layout<D> {
         work: impl FnOnce(ArrayView<'_, T, D>) -> R,
     ) -> Result<R> {
         let (layout, element) = (&*self.0, ElementType::of::<T>());
+        let _span = layout.mesh.span("exchange_halo_while");
         let call = call!("exchange_halo_while", element, layout; [layout.in_call(number), None]);
         let field = Field { layout, window, padded: padded.view_mut() };
         exchange_while(&call, call.digest, &mut [field], |fields| work(fields[0].block()))
@@ -102,7 +103,7 @@ impl<D: Dimension> Layout<D> {
 /// # Ok(()) }) }
 /// ```
 #[doc(alias = "FillBoundary")]
-pub fn exchange_halos<'a, T: Pod, D: Dimension + 'a>(
+pub fn exchange_halos<'a, T: Element, D: Dimension + 'a>(
     arrays: impl IntoIterator<Item = &'a mut DistArray<T, D>>,
 ) -> Result<()> {
     with_fields("exchange_halos", arrays, |call, key, fields| {
@@ -114,7 +115,7 @@ pub fn exchange_halos<'a, T: Pod, D: Dimension + 'a>(
 
 /// [`exchange_halos`], with `work` running on this rank's blocks, in the same order, as in
 /// [`DistArray::exchange_halo_while`]. Collective over the mesh.
-pub fn exchange_halos_while<'a, T: Pod, D: Dimension + 'a, R>(
+pub fn exchange_halos_while<'a, T: Element, D: Dimension + 'a, R>(
     arrays: impl IntoIterator<Item = &'a mut DistArray<T, D>>,
     work: impl FnOnce(&[ArrayView<'_, T, D>]) -> R,
 ) -> Result<R> {
@@ -163,6 +164,7 @@ fn with_fields<'a, T: Pod, D: Dimension + 'a, R>(
         padded: array.padded_mut(),
     });
     let key = digest(&(name, element, &layouts));
+    let _span = layouts.first().map(|layout| layout.mesh.span(name));
     exchange(&call!(name, element, layouts, arrays), key, &mut fields.collect::<PerArray<_>>())
 }
 
@@ -222,12 +224,14 @@ pub(super) fn prepare<'l>(
         let plans: Vec<Plan> = layouts.iter().map(plan_of).collect();
         vec![CompiledPlan::new(&plans, ends, first.mesh.parent(), check, operation)]
     });
+    profile::add_bytes(plan[0].bytes_sent());
     Ok(Some((team, plan)))
 }
 
 impl ErasedLayout {
     fn exchange_halo(&self, block: Block) -> Result<()> {
         let (layout, element) = (self, block.element);
+        let _span = layout.mesh.span("exchange_halo");
         let call = call!("exchange_halo", element, layout; [layout.in_call(block.number), None]);
         exchange(
             &call,

@@ -1,11 +1,11 @@
 //! Reaching the cells of a block by their global indices.
 
 use super::{DistArray, Layout};
-use bytemuck::Pod;
+use crate::elements::Element;
 use ndarray::{Dimension, IntoDimension};
 use std::ops::Range;
 
-impl<T: Pod, D: Dimension> DistArray<T, D> {
+impl<T: Element, D: Dimension> DistArray<T, D> {
     /// The cell or ghost at a global index, or `None` if this rank does not hold it. Local.
     ///
     /// The index does not wrap around: the ghost before an axis's first cell is at -1.

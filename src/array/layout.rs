@@ -59,6 +59,7 @@ impl<D: Dimension> Layout<D> {
         let (ours, splits): (D, Vec<Split>) =
             (block_shape.into_dimension(), splits.into_iter().map(Into::into).collect());
         let (axes, probe) = (ours.ndim(), distribute(mesh, D::zeros(ours.ndim()).slice(), &splits));
+        let _span = mesh.span("Layout::from_blocks");
         let probe =
             mesh.member_team()?.agree(&call!("Layout::from_blocks", mesh, axes, splits), probe)?;
         let mut shapes = vec![0; axes * mesh.size()];

@@ -2,16 +2,14 @@
 
 use super::{ErasedLayout, Layout};
 use crate::{
+    elements::Element,
     error::{Error, Result, check_count},
     geometry::{Dims, Halo, Plan, ravel, unravel},
-    runtime::{Call, ElementType, call, panics},
+    runtime::{Call, ElementType, call, profile},
 };
 use bytemuck::{Pod, bytes_of, bytes_of_mut, cast_slice, cast_slice_mut};
 use ndarray::Dimension;
-use std::{
-    array::from_fn,
-    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
-};
+use std::array::from_fn;
 
 impl<D: Dimension> Layout<D> {
     /// Moves each item to the rank that owns the cell at `index_of(item)`. The index wraps on
@@ -34,7 +32,7 @@ impl<D: Dimension> Layout<D> {
     /// # Ok(()) }) }
     /// ```
     #[doc(alias = "DMSwarmMigrate", alias = "particles")]
-    pub fn migrate<T: Pod, const N: usize>(
+    pub fn migrate<T: Element, const N: usize>(
         &self,
         items: &mut Vec<T>,
         index_of: impl FnMut(&T) -> [isize; N],
@@ -44,15 +42,11 @@ impl<D: Dimension> Layout<D> {
         }
         let (layout, element, team) =
             (&*self.0, ElementType::of::<T>(), self.mesh().member_team()?);
+        let _span = layout.mesh.span("migrate");
         let call = call!("migrate", element, layout);
-        let leaving = catch_unwind(AssertUnwindSafe(|| Leaving::find(layout, items, index_of)));
-        // If the caller catches the panic, its next call must not meet the other ranks' `call`.
-        let leaving = leaving.unwrap_or_else(|panic| {
-            let reason = panics::describe(&*panic);
-            team.refuse(&call, Error::Closure(anyhow::anyhow!("the closure {reason}")));
-            resume_unwind(panic)
-        });
+        let leaving = team.refusing_on_panic(&call, || Leaving::find(layout, items, index_of));
         let leaving = leaving.map_err(|error| team.refuse(&call, error))?;
+        profile::add_bytes(leaving.positions.len() * element.size);
         let arriving = layout.count_arrivals(&call, &leaving)?;
 
         let (held, arrivals) = (items.len(), arriving.iter().map(|(_, count)| count).sum());

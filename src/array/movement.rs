@@ -4,7 +4,7 @@ use super::{Block, ErasedLayout, layout::dimension};
 use crate::{
     error::{Error, Result, check_count, check_range, check_shape},
     geometry::{Dims, Distribution, Plan, Region, Replica, shape_of, volume},
-    runtime::{Call, Team},
+    runtime::{Call, Team, profile},
     sys::memory::{RawView, zeroed_vec},
     transfer::{Check, CompiledPlan, Endpoint, Endpoints, Operation},
 };
@@ -27,6 +27,7 @@ impl ErasedLayout {
         let ends @ [_, to] = ends.map_err(|error| team.refuse(call, error))?;
         team.context().check_running()?;
         let steps = self.plans.get(call.digest, &[ends], || make(ends, Check::Team(team)));
+        profile::add_bytes(steps.iter().map(CompiledPlan::bytes_sent).sum());
         steps[0].run(call, Some(team), &[ends], None)?;
         steps[1..].iter().try_for_each(|step| step.run(call, None, &[[to, to]], None))
     }

@@ -10,6 +10,10 @@ use num_complex::Complex;
 
 /// An element type with a [`dot`](crate::DistArray::dot) product and a
 /// [`norm`](crate::DistArray::norm): floats, complex numbers, and integers up to 64 bits.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` has no dot product or norm",
+    note = "those take floats, complex numbers and integers; for other elements, use `fold`"
+)]
 pub trait Number: Pod + Products {
     /// The type of a norm: `f32` for `f32` and `Complex<f32>`, and otherwise `f64`.
     type Real: Real;
@@ -17,6 +21,10 @@ pub trait Number: Pod + Products {
 
 /// An element type whose sums round, and which has a [`sum_exact`](crate::DistArray::sum_exact):
 /// `f32`, `f64` and their complex numbers.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` has no correctly rounded sum",
+    note = "that takes `f32`, `f64` and their complex numbers; `sum` of integers is always exact"
+)]
 pub trait Float: Number + Rounded {}
 
 /// What the crate knows of a [`Number`]. Users cannot name it, which seals that trait.

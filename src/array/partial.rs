@@ -5,16 +5,17 @@
 
 use super::{DistArray, Layout};
 use crate::{
-    comm::{Comm, Farthest, Payload, Reduction},
+    comm::{Comm, Reduction, agree_on_fit, farthest},
+    elements::Element,
     error::{Error, Result, check_index},
     geometry::{even_range, volume},
-    runtime::{Call, ElementType, Team, call},
-    sys::{memory::zeroed_vec, mpi::Operator},
+    runtime::{Call, ElementType, Team, call, profile},
+    sys::memory::zeroed_vec,
 };
-use bytemuck::{Pod, cast_slice, cast_slice_mut, pod_read_unaligned};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use ndarray::{Array, ArrayView, ArrayViewMut, Axis, Dimension, RemoveAxis, Zip};
 
-impl<T: Pod, D: Dimension> DistArray<T, D> {
+impl<T: Element, D: Dimension> DistArray<T, D> {
     /// Combines the elements along `axis`, which must not be empty. The result has the other axes
     /// with their splits and halos, and the mesh dimensions that split `axis` hold replicas of it.
     /// Collective over the mesh.
@@ -39,6 +40,7 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
     where
         D: RemoveAxis,
     {
+        let _span = self.layout().mesh().span("reduce_axis");
         let block = self.layout().reduce_along(self.padded(), self.number(), axis, op)?;
         DistArray::from_local(&self.layout().without_axis(axis)?, block.view())
     }
@@ -61,6 +63,7 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
     /// ```
     #[doc(alias = "Partial")]
     pub fn reduce_replicas(&self, op: impl Reduction<T>, layout: &Layout<D>) -> Result<Self> {
+        let _span = self.layout().mesh().span("reduce_replicas");
         let totals = self.layout().reduce_across(self.padded(), self.number(), op, layout)?;
         let (from, to, element) = (&*self.layout().0, &*layout.0, ElementType::of::<T>());
         let call = call!("reduce_replicas", element, from, to);
@@ -73,12 +76,13 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
 impl<D: RemoveAxis> Layout<D> {
     /// [`DistArray::reduce_axis`] on the caller's own block. It gives this rank's block of the
     /// result, without ghosts. Collective over the mesh.
-    pub fn reduce_axis<T: Pod>(
+    pub fn reduce_axis<T: Element>(
         &self,
         block: ArrayView<'_, T, D>,
         axis: usize,
         op: impl Reduction<T>,
     ) -> Result<Array<T, D::Smaller>> {
+        let _span = self.mesh().span("reduce_axis");
         self.reduce_along(block, 0, axis, op)
     }
 
@@ -130,12 +134,13 @@ impl<D: RemoveAxis> Layout<D> {
 impl<D: Dimension> Layout<D> {
     /// [`DistArray::reduce_replicas`] on the caller's own block. It gives this rank's block in the
     /// layout `to`, without ghosts. Collective over the members of both meshes.
-    pub fn reduce_replicas<T: Pod>(
+    pub fn reduce_replicas<T: Element>(
         &self,
         block: ArrayView<'_, T, D>,
         op: impl Reduction<T>,
         to: &Self,
     ) -> Result<Array<T, D>> {
+        let _span = self.mesh().span("reduce_replicas");
         self.redistribute(self.reduce_across(block, 0, op, to)?.view(), to)
     }
 
@@ -190,23 +195,22 @@ impl Step<'_> {
     fn reduce<T: Pod, D: RemoveAxis, R: Reduction<T>>(
         &self,
         own_part: Result<OwnPart<T, D>>,
-        _: R,
+        op: R,
     ) -> Result<Array<T, D::Smaller>> {
-        let Some(exact) = R::EXACT else { return self.combine(own_part, |cell| cell, R::combine) };
-        // A partial result may overflow where the total fits, so integers are combined in 128 bits.
-        let wide = self.combine(own_part, exact.widen, |a, b| exact.arithmetic.apply(a, b))?;
+        if size_of::<R::Wide>() == size_of::<T>() {
+            return self.combine(own_part, |cell| cell, |a, b| op.combine(a, b));
+        }
+        // A partial result may overflow, or round badly, where the total would not.
+        let wide = self.combine(own_part, R::widen, |a, b| op.combine_wide(a, b))?;
         let (mut totals, mut worst) = (self.agree(zeroed_vec(wide.len()))?, 0);
         for (total, &value) in totals.iter_mut().zip(&wide) {
-            match (exact.narrow)(value) {
+            match R::narrow(value) {
                 Ok(value) => *total = value,
-                Err(_) => worst = Farthest::combine(worst, value),
+                Err(misfit) => worst = farthest(worst, misfit),
             }
         }
         if let Some(team) = self.team {
-            let join =
-                |into: &mut [i128], from: &[i128]| into[0] = Farthest::combine(into[0], from[0]);
-            let payload = Payload::fold(team, self.call, false, &[worst], join)?;
-            (exact.narrow)(payload.bytes().map_or(0, pod_read_unaligned))?;
+            agree_on_fit::<T, R>(team, self.call, worst)?;
         }
         Ok(Array::from_shape_vec(wide.raw_dim(), totals).expect("one total for each cell"))
     }
@@ -256,6 +260,7 @@ impl Step<'_> {
         let received = &mut received[..own_len * senders().count()];
         let slots = received.chunks_mut(own_len.max(1)).map(cast_slice_mut);
         let sends = ids().zip(shares).filter(|_| holders[own].has_values);
+        profile::add_bytes(size_of_val(values) + (holders.len() - 2) * own_len * size_of::<A>());
         self.comm.exchange(self.call, sends, senders().zip(slots));
 
         let (totals, later) = received.split_at_mut(own_len);

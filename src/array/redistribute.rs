@@ -5,19 +5,20 @@ use super::{
     movement::{fill_new, zeros},
 };
 use crate::{
+    elements::Element,
     error::{Error, Result, check_shape},
     geometry::Replica,
     runtime::{ElementType, Team, call},
 };
-use bytemuck::Pod;
 use ndarray::{Array, ArrayView, ArrayViewMut, Dimension};
 
-impl<T: Pod, D: Dimension> DistArray<T, D> {
+impl<T: Element, D: Dimension> DistArray<T, D> {
     /// The same array in another layout. Collective over the members of both meshes, which must be
     /// built on one communicator. Each rank reads its own replica if it has one.
     #[doc(alias = "reshard", alias = "MPI_Alltoallw")]
     pub fn redistribute(&self, layout: &Layout<D>) -> Result<Self> {
         let (from, to, element) = (&*self.layout().0, &*layout.0, ElementType::of::<T>());
+        let _span = from.mesh.span("redistribute");
         let call = call!("DistArray::redistribute", element, from, to; [from.in_call(self.number()), None]);
         let mut moved =
             Self::allocate_in(from.team_with(to).as_ref(), &call, layout, from.check_target(to))?;
@@ -36,7 +37,7 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
 impl<D: Dimension> Layout<D> {
     /// Gives each rank its block, without ghosts, of the same array in the layout `to`. Collective
     /// over the members of both meshes, which must be built on one communicator.
-    pub fn redistribute<T: Pod>(
+    pub fn redistribute<T: Element>(
         &self,
         block: ArrayView<'_, T, D>,
         to: &Self,
@@ -47,7 +48,7 @@ impl<D: Dimension> Layout<D> {
     }
 
     /// [`redistribute`](Self::redistribute) into `new_block`. Collective over both meshes.
-    pub fn redistribute_into<T: Pod>(
+    pub fn redistribute_into<T: Element>(
         &self,
         block: ArrayView<'_, T, D>,
         to: &Self,
@@ -64,6 +65,7 @@ impl ErasedLayout {
             from.in_call(block.number),
             new_block.as_ref().ok().and_then(|block| to.in_call(block.number)),
         ];
+        let _span = from.mesh.span("redistribute");
         let call = call!("redistribute", element, from, to; arrays);
         let ends = self
             .check_target(to)

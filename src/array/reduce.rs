@@ -6,19 +6,18 @@ use super::{
     pairwise::{Run, in_lanes, pairwise},
 };
 use crate::{
-    comm::{Max, Min, Payload, Reduction, Sum},
-    elements::without_ghosts,
+    comm::{Max, Min, Payload, Reduction, Sum, narrowed},
+    elements::{Element, without_ghosts},
     error::Result,
     runtime::{Call, ElementType, call},
     sys::memory::vectorized,
 };
 use bytemuck::{Pod, pod_read_unaligned};
-use ndarray::{ArrayView, Dimension};
+use ndarray::{ArrayView, Axis, Dimension};
 
 impl<D: Dimension> Layout<D> {
-    /// Combines all elements with [`Sum`], [`Min`] or another reduction, and gives every member the
-    /// result, or `None` for an empty array. Collective over the mesh, and an error outside it.
-    pub fn reduce<T: Pod>(
+    /// [`DistArray::reduce`] on the caller's own block. Collective over the mesh.
+    pub fn reduce<T: Element>(
         &self,
         block: ArrayView<'_, T, D>,
         op: impl Reduction<T>,
@@ -33,16 +32,24 @@ impl<D: Dimension> Layout<D> {
         op: R,
     ) -> Result<Option<T>> {
         let (layout, element) = (&*self.0, ElementType::of::<T>());
+        let _span = layout.mesh.span("DistArray::reduce");
         let call = call!("reduce", op, element, layout; [layout.in_call(number), None]);
         let cells = self.counted_cells(&call, block)?;
-        let Some(exact) = R::EXACT else {
-            let partial = cells.map(|cells| pairwise([cells], combine_batch::<T, R>, R::combine));
-            return self.join_partials(&call, partial, R::combine);
+        let join = |a, b| op.combine_wide(a, b);
+        let partial = cells.map(|cells| {
+            // Wide values gain nothing from lanes, and many of them would fill the stack.
+            if R::IS_COMMUTATIVE && size_of::<T>() <= 64 {
+                pairwise([cells], |batch| combine_batch(batch, op), join)
+            } else {
+                combine_in_order(cells, op)
+            }
+        });
+        let total = if R::IS_COMMUTATIVE {
+            self.join_partials(&call, partial, join)?
+        } else {
+            self.join_partials_in_order(&call, partial, join)?
         };
-        let join = |a, b| exact.arithmetic.apply(a, b);
-        let partial =
-            cells.map(|cells| pairwise([cells], |batch| exact.total(batch.as_flattened()), join));
-        self.join_partials(&call, partial, join)?.map(exact.narrow).transpose()
+        total.map(narrowed::<T, R>).transpose()
     }
 
     /// Agrees on `call`, and joins the partial results of the members that have one.
@@ -54,13 +61,23 @@ impl<D: Dimension> Layout<D> {
         join: impl Fn(A, A) -> A,
     ) -> Result<Option<A>> {
         let team = self.mesh().member_team()?;
-        if size_of::<A>() > team.context().value_limit() {
-            team.agree(call, Ok(()))?;
-            return Ok(self.mesh().comm()?.merge_in_rank_order(call, partial, join));
+        if size_of::<A>() > team.context().value_limit() || !Payload::is_aligned_for::<A>() {
+            return self.join_partials_in_order(call, partial, join);
         }
         let join_into = |into: &mut [A], from: &[A]| into[0] = join(into[0], from[0]);
         let total = Payload::fold(team, call, false, partial.as_slice(), join_into)?;
         Ok(total.bytes().map(pod_read_unaligned))
+    }
+
+    /// The same in mesh order, with messages of its own.
+    fn join_partials_in_order<A: Pod>(
+        &self,
+        call: &Call,
+        partial: Option<A>,
+        join: impl Fn(A, A) -> A,
+    ) -> Result<Option<A>> {
+        self.mesh().member_team()?.agree(call, Ok(()))?;
+        Ok(self.mesh().comm()?.merge_in_rank_order(call, partial, join))
     }
 
     /// The cells of `block` without ghosts, or `None` if it has none or is a replica. Then the rank
@@ -92,16 +109,18 @@ impl<D: Dimension> Layout<D> {
 }
 
 #[inline]
-fn combine_batch<T: Pod, R: Reduction<T>>(batch: &[Run<T, 1>]) -> T {
-    if !R::IS_ORDER_FREE {
-        return in_lanes(batch, |[cell]| cell, R::combine);
+fn combine_batch<T: Pod, R: Reduction<T>>(batch: &[Run<T, 1>], op: R) -> R::Wide {
+    if let Some(total) = R::total(batch.as_flattened()) {
+        return total;
+    } else if !R::IS_ORDER_FREE {
+        return in_lanes(batch, |[cell]| R::widen(cell), |a, b| op.combine_wide(a, b));
     }
     vectorized(
         #[inline(always)]
         || {
-            let (mut total, mut taken) = (batch[0][0][0], 1);
+            let (mut total, mut taken) = (R::widen(batch[0][0][0]), 1);
             for [run] in batch {
-                total = run[taken..].iter().fold(total, |a, &b| R::combine(a, b));
+                total = run[taken..].iter().fold(total, |a, &b| op.combine_wide(a, R::widen(b)));
                 taken = 0;
             }
             total
@@ -109,7 +128,43 @@ fn combine_batch<T: Pod, R: Reduction<T>>(batch: &[Run<T, 1>]) -> T {
     )
 }
 
-impl<T: Pod, D: Dimension> DistArray<T, D> {
+/// Combines cells, of which there is at least one, in row-major order. It halves them down to short
+/// runs, so that rounding does not build up.
+fn combine_in_order<T: Pod, D: Dimension, R: Reduction<T>>(
+    cells: ArrayView<'_, T, D>,
+    op: R,
+) -> R::Wide {
+    const RUN: usize = 256;
+    let join = |a, b| op.combine_wide(a, b);
+    match cells.shape().iter().position(|&len| len > 1).filter(|_| cells.len() > RUN) {
+        Some(axis) => {
+            let middle = cells.shape()[axis] / 2;
+            let (low, high) = cells.split_at(Axis(axis), middle);
+            join(combine_in_order(low, op), combine_in_order(high, op))
+        }
+        None => cells.iter().map(|&cell| R::widen(cell)).reduce(join).expect("a cell"),
+    }
+}
+
+impl<T: Element, D: Dimension> DistArray<T, D> {
+    /// Combines all elements with any reduction, and gives every member the result, or `None` for an
+    /// empty array. Collective over the mesh, and an error outside it.
+    ///
+    /// A [`Combine`](fn@crate::Combine) takes each block in row-major order, and the blocks in mesh
+    /// order. That is the array's own order if only its first axis is split.
+    ///
+    /// ```
+    /// # use procmesh::{Combine, DistArray, Layout, ProcessMesh};
+    /// # fn main() -> std::process::ExitCode { procmesh::run(|world| {
+    /// # let mesh = ProcessMesh::balanced(world, ["x"])?;
+    /// let flags = DistArray::from_fn(&Layout::new(&mesh, 4, ["x"])?, |i| 1_u8 << i)?;
+    /// assert_eq!(flags.reduce(Combine(|a, b| a | b))?, Some(0b1111));
+    /// # Ok(()) }) }
+    /// ```
+    pub fn reduce(&self, op: impl Reduction<T>) -> Result<Option<T>> {
+        self.layout().reduce_array(self.padded(), self.number(), op)
+    }
+
     /// The sum of all elements, on every member. Collective over the mesh, and an error outside it.
     ///
     /// A sum of integers that does not fit their type is an error; [`fold`](Self::fold) can add
@@ -118,7 +173,7 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
     where
         Sum: Reduction<T>,
     {
-        Ok(self.layout().reduce_array(self.padded(), self.number(), Sum)?.unwrap_or(T::zeroed()))
+        Ok(self.reduce(Sum)?.unwrap_or(T::zeroed()))
     }
 
     /// The least element, or `None` for an empty array. Any NaN gives NaN. Collective over the
@@ -127,7 +182,7 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
     where
         Min: Reduction<T>,
     {
-        self.layout().reduce_array(self.padded(), self.number(), Min)
+        self.reduce(Min)
     }
 
     /// The greatest element, or `None` for an empty array. Any NaN gives NaN. Collective over the
@@ -136,6 +191,6 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
     where
         Max: Reduction<T>,
     {
-        self.layout().reduce_array(self.padded(), self.number(), Max)
+        self.reduce(Max)
     }
 }

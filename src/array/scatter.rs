@@ -5,15 +5,15 @@ use super::{
     movement::{fill_new, zeros},
 };
 use crate::{
+    elements::Element,
     error::Result,
     geometry::{Distribution, Replica},
     runtime::{ElementType, call},
     sys::memory::RawView,
 };
-use bytemuck::Pod;
 use ndarray::{Array, ArrayView, ArrayViewMut, Dimension};
 
-impl<T: Pod, D: Dimension> DistArray<T, D> {
+impl<T: Element, D: Dimension> DistArray<T, D> {
     /// Spreads the root's `whole` over the mesh. Collective over the mesh.
     ///
     /// For an `Option<Array>`, pass `whole.as_ref().map(|whole| whole.view())`.
@@ -24,6 +24,7 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
         root: usize,
     ) -> Result<Self> {
         let (of, element) = (&*layout.0, ElementType::of::<T>());
+        let _span = of.mesh.span("DistArray::scatter");
         let mut array = Self::allocate_in(
             layout.mesh().team(),
             &call!("DistArray::scatter", root, element, of),
@@ -44,7 +45,7 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
 
 impl<D: Dimension> Layout<D> {
     /// Gives each rank its block, without ghosts, of the root's `whole`. Collective over the mesh.
-    pub fn scatter<T: Pod>(
+    pub fn scatter<T: Element>(
         &self,
         whole: Option<ArrayView<'_, T, D>>,
         root: usize,
@@ -61,7 +62,7 @@ impl<D: Dimension> Layout<D> {
     }
 
     /// [`scatter`](Self::scatter) into `block`. Collective over the mesh.
-    pub fn scatter_into<T: Pod>(
+    pub fn scatter_into<T: Element>(
         &self,
         whole: Option<ArrayView<'_, T, D>>,
         mut block: ArrayViewMut<'_, T, D>,
@@ -85,6 +86,7 @@ impl ErasedLayout {
         root: usize,
     ) -> Result<()> {
         let layout = self;
+        let _span = layout.mesh.span("DistArray::scatter");
         let call = call!("scatter", root, element, layout; [None, block.as_ref().ok().and_then(|block| layout.in_call(block.number))]);
         let ends = block.and_then(|block| {
             Ok([self.on_root(whole, &self.shape, root, &block)?, self.endpoint(&block)?])

@@ -2,20 +2,18 @@
 
 use super::{Block, DistArray, Layout, layout::dimension};
 use crate::{
+    elements::Element,
     error::{Error, Result},
     geometry::{Distribution, Slabs, shape_of, volume},
-    runtime::{call, panics},
+    runtime::{call, profile},
     sys::memory::{RawView, zeroed_vec},
     transfer::Endpoint,
 };
 use bytemuck::Pod;
 use ndarray::{ArrayView, ArrayViewMut, Dimension};
-use std::{
-    ops::Range,
-    panic::{self, AssertUnwindSafe},
-};
+use std::ops::Range;
 
-impl<T: Pod, D: Dimension> DistArray<T, D> {
+impl<T: Element, D: Dimension> DistArray<T, D> {
     /// Hands the root one bounded slab after another, for an array larger than its memory; see
     /// [`Layout::gather_slabs`]. Collective over the mesh.
     pub fn gather_slabs(
@@ -34,7 +32,7 @@ impl<D: Dimension> Layout<D> {
     ///
     /// `visit` must make no collective call. If it fails, every rank gets the error. If it panics, the
     /// other ranks get an error, and the panic goes on.
-    pub fn gather_slabs<T: Pod>(
+    pub fn gather_slabs<T: Element>(
         &self,
         block: ArrayView<'_, T, D>,
         most_bytes: usize,
@@ -53,6 +51,7 @@ impl<D: Dimension> Layout<D> {
     ) -> Result<()> {
         let (layout, element, is_root) =
             (&*self.0, block.element, root == self.mesh().process_id());
+        let _span = layout.mesh.span("gather_slabs");
         let call = call!("gather_slabs", most_bytes, root, element, layout; [layout.in_call(block.number), None]);
         let slabs = Slabs::new(self.shape(), most_bytes / element.size.max(1));
         let ready = layout.endpoint(&block).and_then(|from| {
@@ -61,6 +60,7 @@ impl<D: Dimension> Layout<D> {
         });
         let Some(team) = self.mesh().team() else { return ready.map(drop) };
         let (from, mut buffer) = team.agree(&call, ready)?;
+        profile::add_bytes(if is_root { 0 } else { volume(&layout.local_shape) * element.size });
         for region in slabs.iter() {
             let shape = dimension::<D>(&shape_of(&region));
             let mut slab = ArrayViewMut::from_shape(shape, &mut buffer).ok().filter(|_| is_root);
@@ -68,15 +68,8 @@ impl<D: Dimension> Layout<D> {
             let want = Distribution::on_one(root, self.shape()).clipped(&region);
             layout.move_once(&call, &layout.distribution, &want, &from, &Endpoint::plain(to))?;
             let visiting = || slab.map_or(Ok(()), |slab| visit(&region, slab.view()));
-            match panic::catch_unwind(AssertUnwindSafe(visiting)) {
-                Ok(visited) => team.agree(&call, visited.map_err(Error::Closure))?,
-                // The others are told first, so that all are in step even if the panic is caught.
-                Err(payload) => {
-                    let reason = anyhow::anyhow!("panicked: {}", panics::message(&*payload));
-                    team.refuse(&call, Error::Closure(reason));
-                    panic::resume_unwind(payload)
-                }
-            }
+            let visited = team.refusing_on_panic(&call, || profile::outside(visiting));
+            team.agree(&call, visited.map_err(Error::Closure))?;
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use super::{
     movement::{fill_new, zeros},
 };
 use crate::{
-    elements::without_ghosts,
+    elements::{Element, without_ghosts},
     error::{Result, check_count, check_distinct, check_index},
     geometry::{Dims, Replica},
     runtime::{ElementType, call},
@@ -15,7 +15,7 @@ use crate::{
 use bytemuck::Pod;
 use ndarray::{Array, ArrayView, ArrayViewMut, Dimension, IntoDimension};
 
-impl<T: Pod, D: Dimension> DistArray<T, D> {
+impl<T: Element, D: Dimension> DistArray<T, D> {
     /// The array whose axis `k` is this one's axis `axes[k]`, as with ndarray's `permuted_axes`, in
     /// `layout`. Collective over both meshes, as [`redistribute`](Self::redistribute) is.
     ///
@@ -32,6 +32,7 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
     pub fn transpose(&self, axes: impl IntoDimension<Dim = D>, layout: &Layout<D>) -> Result<Self> {
         let (order, element) = (axes.into_dimension(), ElementType::of::<T>());
         let (from, to, axes) = (&*self.layout().0, &*layout.0, order.slice());
+        let _span = from.mesh.span("transpose");
         let call = call!("DistArray::transpose", element, axes, from, to; [from.in_call(self.number()), None]);
         let fits = self.layout().check_transposition(axes, layout);
         let mut moved = Self::allocate_in(from.team_with(to).as_ref(), &call, layout, fits)?;
@@ -53,7 +54,7 @@ impl<T: Pod, D: Dimension> DistArray<T, D> {
 impl<D: Dimension> Layout<D> {
     /// [`DistArray::transpose`] on a block. Gives each rank its block in the layout `to`, without
     /// ghosts. Collective over the members of both meshes.
-    pub fn transpose<T: Pod>(
+    pub fn transpose<T: Element>(
         &self,
         block: ArrayView<'_, T, D>,
         axes: impl IntoDimension<Dim = D>,
@@ -65,7 +66,7 @@ impl<D: Dimension> Layout<D> {
     }
 
     /// [`transpose`](Self::transpose) into `new_block`. Collective over both meshes.
-    pub fn transpose_into<T: Pod>(
+    pub fn transpose_into<T: Element>(
         &self,
         block: ArrayView<'_, T, D>,
         axes: impl IntoDimension<Dim = D>,
@@ -86,6 +87,7 @@ impl<D: Dimension> Layout<D> {
         let (from, to, axes, element) =
             (&*self.0, &*target.0, order.slice(), ElementType::of::<T>());
         let new_number = new_block.as_ref().ok().and_then(|block| to.in_call(block.number));
+        let _span = from.mesh.span("transpose");
         let call = call!("transpose", element, axes, from, to; [from.in_call(number), new_number]);
         let permuted;
         let ends = match self.check_transposition(axes, target).and(from.margins(block.shape())) {

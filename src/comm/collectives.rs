@@ -2,12 +2,12 @@
 
 use super::{Comm, FlatMut, Payload, flat};
 use crate::{
-    elements::{Elements, ElementsMut},
+    elements::{Element, Elements, ElementsMut},
     error::{Result, check_count},
     runtime::{Call, ElementType, call},
     sys::memory::zeroed_vec,
 };
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use bytemuck::{cast_slice, cast_slice_mut};
 use std::slice;
 
 /// The root's buffer of `expected` elements, or an empty one on any other rank.
@@ -26,6 +26,7 @@ impl Comm {
     #[doc(alias = "MPI_Barrier")]
     pub fn barrier(&self) -> Result<()> {
         let comm = self.label();
+        let _span = self.span("barrier", 0);
         self.agree(&call!("barrier", comm), Ok(()))
     }
 
@@ -43,6 +44,7 @@ impl Comm {
         let data = data.elements_mut();
         let (comm, element, shape) = (self.label(), ElementType::of::<E::Item>(), data.raw_dim());
         let shape = ndarray::Dimension::slice(&shape);
+        let _span = self.span("broadcast", data.len() * element.size);
         let data = self.check_root(root).and_then(|()| FlatMut::new(data));
         let call = call!("broadcast", comm, root, element, shape);
         let mut data = self.own_part(&call, data)?;
@@ -61,13 +63,13 @@ impl Comm {
     }
 
     /// Returns the root's value on every rank. Collective.
-    pub fn broadcast_value<T: Pod>(&self, mut value: T, root: usize) -> Result<T> {
+    pub fn broadcast_value<T: Element>(&self, mut value: T, root: usize) -> Result<T> {
         self.broadcast(slice::from_mut(&mut value), root).map(|()| value)
     }
 
     /// Gives the root every rank's value, in rank order. Collective.
     #[doc(alias = "MPI_Gather")]
-    pub fn gather<T: Pod>(&self, value: T, root: usize) -> Result<Option<Vec<T>>> {
+    pub fn gather<T: Element>(&self, value: T, root: usize) -> Result<Option<Vec<T>>> {
         let mut all = (self.rank() == root).then(|| vec![value; self.size()]);
         self.gather_into(slice::from_ref(&value), all.as_deref_mut(), root).map(|()| all)
     }
@@ -83,6 +85,7 @@ impl Comm {
         let (comm, element, shape) = (self.label(), ElementType::of::<E::Item>(), mine.shape());
         let buffers = on_root(self, root, all, mine.len().saturating_mul(self.size()))
             .and_then(|all| Ok((flat(&mine)?, all)));
+        let _span = self.span("gather", mine.len() * element.size);
         let call = call!("gather", comm, root, element, shape);
         let (mine, all) = self.own_part(&call, buffers)?;
         self.gather_bytes(&call, cast_slice(&mine), cast_slice_mut(all), Some(root))
@@ -90,7 +93,7 @@ impl Comm {
 
     /// Gives every rank every rank's value, in rank order. Collective.
     #[doc(alias = "MPI_Allgather", alias = "allgather")]
-    pub fn all_gather<T: Pod>(&self, value: T) -> Result<Vec<T>> {
+    pub fn all_gather<T: Element>(&self, value: T) -> Result<Vec<T>> {
         let mut all = vec![value; self.size()];
         self.all_gather_into(slice::from_ref(&value), &mut all).map(|()| all)
     }
@@ -109,6 +112,7 @@ impl Comm {
             mine.len().saturating_mul(self.size()),
             all.len(),
         );
+        let _span = self.span("all_gather", mine.len() * element.size);
         let call = call!("all_gather", comm, element, shape);
         let mine = self.own_part(&call, check.and_then(|()| flat(&mine)))?;
         self.gather_bytes(&call, cast_slice(&mine), cast_slice_mut(all), None)
@@ -136,7 +140,7 @@ impl Comm {
 
     /// Gives each rank its own one of the root's values. Collective.
     #[doc(alias = "MPI_Scatter")]
-    pub fn scatter<T: Pod>(&self, all: Option<&[T]>, root: usize) -> Result<T> {
+    pub fn scatter<T: Element>(&self, all: Option<&[T]>, root: usize) -> Result<T> {
         let mut mine = [T::zeroed()];
         self.scatter_into(all, &mut mine, root).map(|()| mine[0])
     }
@@ -152,6 +156,7 @@ impl Comm {
         let (comm, element, length) = (self.label(), ElementType::of::<E::Item>(), mine.len());
         let buffers = on_root(self, root, all, length.saturating_mul(self.size()))
             .and_then(|all| Ok((all, FlatMut::new(mine)?)));
+        let _span = self.span("scatter", length * element.size);
         let call = call!("scatter", comm, root, element, length);
         let (all, mut mine) = self.own_part(&call, buffers)?;
         self.scatter_bytes(&call, cast_slice(all), mine.bytes(), root)
@@ -206,6 +211,7 @@ impl Comm {
             check_count("elements to receive into", length, received.as_mut().len())?;
             Ok((flat(&data)?, received))
         });
+        let _span = self.span("all_to_all", length * element.size);
         let call = call!("all_to_all", comm, element, length);
         let (data, mut received) = self.own_part(&call, buffers)?;
         self.all_to_all_bytes(&call, cast_slice(&data), cast_slice_mut(received.as_mut()))?;

@@ -3,11 +3,11 @@
 use crate::{
     error::{Error, Result, check_rank},
     geometry::Group,
-    runtime::{Call, CommId, Context, Peer, PooledCommunicator, Team, call},
-    sys::mpi::{Communicator, ForeignComm},
+    runtime::{Call, CommId, Context, Peer, PooledCommunicator, Span, Team, call},
+    sys::mpi::{Communicator, ForeignComm, environment},
 };
 use mpi::{ffi::MPI_Comm, raw::AsRaw, topology::SimpleCommunicator};
-use std::{fmt, rc::Rc};
+use std::{cell::OnceCell, fmt, rc::Rc};
 
 /// An MPI communicator whose calls check their arguments, and whose collective calls first check
 /// that all ranks make the same call.
@@ -36,6 +36,10 @@ pub struct Comm(Rc<Inner>);
 struct Inner {
     mpi: PooledCommunicator,
     group: Group,
+    /// What the profile calls it.
+    name: OnceCell<String>,
+    /// Our ranks in the order of their world ranks, unless that is their own order.
+    in_world_order: Option<Vec<usize>>,
 }
 
 /// Tells a communicator from others of the same ranks, as an argument of a call.
@@ -74,7 +78,9 @@ impl Comm {
         let context = Context::of(&comm, &world_ranks)?;
         let (team, call) = (Team::new(context, world_ranks.iter().copied()), call!("from_mpi"));
         team.agree_to_create(&call, Ok(()), 0, 1)?;
-        team.agree(&call, Self::create(context, Group::new(world_ranks)))
+        let made = team.agree(&call, Self::create(context, Group::new(world_ranks)))?;
+        let is_world = made.size() == environment::world_size() && made.is_in_world_order();
+        Ok(if is_world { made.named("world") } else { made })
     }
 
     /// Collective over the members of `group`, who have agreed to make it. MPI may yet refuse, so
@@ -85,7 +91,12 @@ impl Comm {
 
     pub(super) fn adopt(context: &'static Context, mpi: Communicator, group: Group) -> Self {
         let team = Team::new(context, group.world_ranks().iter().copied());
-        Self(Rc::new(Inner { mpi: team.adopt(mpi), group }))
+        let in_world_order = (!group.world_ranks().is_sorted()).then(|| {
+            let mut ranks = Vec::from_iter(0..mpi.size);
+            ranks.sort_unstable_by_key(|&rank| group.world_ranks()[rank]);
+            ranks
+        });
+        Self(Rc::new(Inner { mpi: team.adopt(mpi), group, name: OnceCell::new(), in_world_order }))
     }
 
     /// This process's rank. Local.
@@ -116,6 +127,19 @@ impl Comm {
         self.0.mpi.as_mpi()
     }
 
+    /// Gives a new communicator its name in the profile.
+    pub(crate) fn named(self, name: &str) -> Self {
+        self.0.name.get_or_init(|| name.into());
+        self
+    }
+
+    /// Counts a call in the profile, with the bytes that this rank passes.
+    #[inline]
+    pub(crate) fn span(&self, operation: &'static str, bytes: usize) -> Span {
+        let name = || self.0.name.get_or_init(|| format!("{:?}", self.label())).as_str();
+        Span::new(operation, name, bytes)
+    }
+
     /// For use once the ranks have agreed.
     #[inline]
     pub(crate) fn unchecked(&self) -> &Communicator {
@@ -130,6 +154,18 @@ impl Comm {
     #[inline]
     pub(crate) fn context(&self) -> &'static Context {
         self.0.mpi.team.context()
+    }
+
+    #[inline]
+    pub(super) fn is_in_world_order(&self) -> bool {
+        self.0.in_world_order.is_none()
+    }
+
+    /// The rank of a peer that is a member.
+    #[inline]
+    pub(super) fn rank_of(&self, peer: &Peer) -> usize {
+        let position = self.team().members().partition_point(|&member| member < peer.world_rank);
+        self.0.in_world_order.as_ref().map_or(position, |ranks| ranks[position])
     }
 
     /// The most bytes to hand to MPI in one call.

@@ -39,13 +39,11 @@ pub struct Exact<T> {
     pub narrow: fn(i128) -> Result<T>,
     /// A number that no value's magnitude is above.
     pub bound: fn(&[T]) -> u64,
-    sum: fn(&[&[T]]) -> i128,
 }
 
 impl<T: Integer> Exact<T> {
     pub const fn of(arithmetic: Arithmetic) -> Self {
-        let (limit, widen, bound, sum) = (T::LIMIT, T::widen, T::bound, T::sum);
-        Self { arithmetic, limit, widen, narrow: narrow::<T>, bound, sum }
+        Self { arithmetic, limit: T::LIMIT, widen: T::widen, narrow: narrow::<T>, bound: T::bound }
     }
 }
 
@@ -61,19 +59,10 @@ impl<T> Exact<T> {
     }
 }
 
-impl<T: Copy> Exact<T> {
-    /// The sum or the product of some runs of values, which hold at most [`MOST_VALUES`] together.
-    #[inline]
-    pub fn total(&self, runs: &[&[T]]) -> i128 {
-        match self.arithmetic {
-            Arithmetic::Add => (self.sum)(runs),
-            Arithmetic::Multiply => runs
-                .iter()
-                .copied()
-                .flatten()
-                .fold(1, |product, &value| self.arithmetic.apply(product, (self.widen)(value))),
-        }
-    }
+/// The value that is farthest from zero, which tells the user how wide a type is needed.
+#[inline]
+pub fn farthest(a: i128, b: i128) -> i128 {
+    std::cmp::max_by_key(a, b, |&value| (value.unsigned_abs(), value))
 }
 
 #[inline]
@@ -81,11 +70,12 @@ fn narrow<T: Integer>(wide: i128) -> Result<T> {
     T::try_from(wide).map_err(|_| Error::Overflow { sum: wide, element: type_name::<T>() })
 }
 
-/// The fields of [`Exact`], for one type.
+/// The arithmetic of one type.
 pub trait Integer: Copy + TryFrom<i128> {
     const LIMIT: u64;
     fn widen(self) -> i128;
     fn bound(values: &[Self]) -> u64;
+    /// The runs hold at most [`MOST_VALUES`] together.
     fn sum(runs: &[&[Self]]) -> i128;
 }
 

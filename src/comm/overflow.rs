@@ -8,11 +8,17 @@
 //! 2. The ranks reduce a bound for each run of values, which clears each run whose combined bound fits.
 //! 3. They reduce the remaining runs in 128 bits, a batch at a time, and look at the results.
 
-use super::{Comm, Reduction, integers::Arithmetic};
+use super::{
+    Comm, Payload, Reduction,
+    integers::{Arithmetic, farthest},
+};
 use crate::{
-    error::Result,
+    error::{Error, Result},
+    runtime::{Call, Team},
     sys::mpi::{Operator, Reduce},
 };
+use bytemuck::{Pod, cast_slice, pod_read_unaligned};
+use std::any::type_name;
 
 /// Shorter runs would slow the second step, and more of them would take memory.
 const SHORTEST_RUN_BYTES: usize = 4096;
@@ -24,8 +30,9 @@ const BATCH: usize = 1 << 14;
 /// Scans this rank's part of a reduction over `ranks` ranks. If this is false on every rank, nothing
 /// overflows; otherwise [`Comm::check_overflow`] tells. Free unless it is a sum or a product of integers.
 #[inline]
-pub fn may_overflow<T, R: Reduction<T>>(values: &[T], _: R, ranks: usize) -> bool {
-    R::EXACT.is_some_and(|exact| exact.may_overflow((exact.bound)(values), ranks as u64))
+pub fn may_overflow<T: Pod, R: Reduction<T>>(values: &[T], _: R, ranks: usize) -> bool {
+    R::EXACT
+        .is_some_and(|exact| exact.may_overflow((exact.bound)(cast_slice(values)), ranks as u64))
 }
 
 #[inline]
@@ -37,13 +44,14 @@ impl Comm {
     /// The same `Error::Overflow` on every rank, if a result that any of them would get does not
     /// fit. Collective, for ranks that have agreed on the reduction.
     #[cold]
-    pub(super) fn check_overflow<T: Copy, R: Reduction<T>>(
+    pub(super) fn check_overflow<T: Pod, R: Reduction<T>>(
         &self,
         values: &[T],
         _: R,
         kind: Reduce,
     ) -> Result<()> {
         let Some(exact) = R::EXACT else { return Ok(()) };
+        let values: &[R::Scalar] = cast_slice(values);
         // A zero on a later rank does not save the products of a scan.
         let least = i128::from(exact.arithmetic == Arithmetic::Multiply);
         let bound = |run| least.max((exact.bound)(run).into());
@@ -67,7 +75,7 @@ impl Comm {
             self.reduce_wide(&mut batch, exact.arithmetic, kind);
             let misfits =
                 batch.iter().filter(|&&wide| has_results && (exact.narrow)(wide).is_err());
-            worst[0] = misfits.copied().fold(worst[0], Farthest::combine);
+            worst[0] = misfits.copied().fold(worst[0], farthest);
         }
         if kind != Reduce::All {
             self.unchecked().reduce(None, &mut worst, Farthest, Reduce::All);
@@ -83,33 +91,38 @@ impl Comm {
     }
 }
 
-#[derive(Clone, Copy)]
-struct WideSum;
-
-impl Operator<i128> for WideSum {
-    #[inline]
-    fn combine(a: i128, b: i128) -> i128 {
-        Arithmetic::Add.apply(a, b)
-    }
+/// Gives all members the same `Error::Overflow`, unless the `misfit` of each is 0. Collective.
+pub fn agree_on_fit<T, R: Reduction<T>>(team: &Team, call: &Call, misfit: i128) -> Result<()> {
+    let Some(exact) = R::EXACT else { return Ok(()) };
+    let join = |into: &mut [i128], from: &[i128]| into[0] = farthest(into[0], from[0]);
+    let worst = Payload::fold(team, call, false, &[misfit], join)?;
+    (exact.narrow)(worst.bytes().map_or(0, pod_read_unaligned)).map(drop)
 }
 
-#[derive(Clone, Copy)]
-struct WideProduct;
-
-impl Operator<i128> for WideProduct {
-    #[inline]
-    fn combine(a: i128, b: i128) -> i128 {
-        Arithmetic::Multiply.apply(a, b)
-    }
+/// A wide result as a `T`, or `Error::Overflow`.
+#[inline]
+pub fn narrowed<T, R: Reduction<T>>(wide: R::Wide) -> Result<T> {
+    R::narrow(wide).map_err(|sum| Error::Overflow { sum, element: type_name::<R::Scalar>() })
 }
 
-/// Keeps the value that is farthest from zero, which tells the user how wide a type is needed.
-#[derive(Clone, Copy)]
-pub struct Farthest;
+macro_rules! wide_operators {
+    ($($name:ident: $combine:expr;)*) => {$(
+        #[derive(Clone, Copy)]
+        struct $name;
 
-impl Operator<i128> for Farthest {
-    #[inline]
-    fn combine(a: i128, b: i128) -> i128 {
-        std::cmp::max_by_key(a, b, |&value| (value.unsigned_abs(), value))
-    }
+        impl Operator<i128> for $name {
+            const STATELESS: Option<Self> = Some(Self);
+
+            #[inline]
+            fn combine(self, a: i128, b: i128) -> i128 {
+                $combine(a, b)
+            }
+        }
+    )*};
+}
+
+wide_operators! {
+    WideSum: |a, b| Arithmetic::Add.apply(a, b);
+    WideProduct: |a, b| Arithmetic::Multiply.apply(a, b);
+    Farthest: farthest;
 }

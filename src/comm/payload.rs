@@ -14,6 +14,11 @@ const MOST_BYTES: usize = 2048;
 pub struct Payload(Outcome);
 
 impl Payload {
+    /// Whether values of this type can be used where they lie in a payload.
+    pub const fn is_aligned_for<T>() -> bool {
+        align_of::<T>() <= 16
+    }
+
     /// Agrees on `call`, and combines the values of the ranks that have any, place by place.
     #[inline]
     pub fn fold<T: Pod>(

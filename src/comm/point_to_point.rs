@@ -2,9 +2,9 @@
 
 use super::{Comm, FlatMut, flat};
 use crate::{
-    elements::{Elements, ElementsMut},
+    elements::{Element, Elements, ElementsMut},
     error::{Error, Result, check_rank},
-    runtime::{Call, ElementType, call},
+    runtime::{Arrival, Call, Context, ElementType, Peer, Span, call},
     sys::memory::zeroed_vec,
 };
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
@@ -16,20 +16,20 @@ impl Comm {
     /// until this send is through takes the message into memory, so ranks may all send first, at any
     /// size. [`send_receive`](Self::send_receive) spares that copy.
     #[doc(alias = "MPI_Send")]
-    pub fn send<T: Pod>(&self, value: T, to: usize) -> Result<()> {
+    pub fn send<T: Element>(&self, value: T, to: usize) -> Result<()> {
         self.send_slice(&[value], to)
     }
 
     /// Sends a slice, vector or view as one message. Only the two ranks take part.
     pub fn send_slice<E: Elements + ?Sized>(&self, data: &E, to: usize) -> Result<()> {
         let element = ElementType::of::<E::Item>();
-        self.while_sending(&call!("send", to, element), data, Some(to), || Ok(()))
+        self.while_sending(&call!("send", to, element), element, data, Some(to), || Ok(()))
     }
 
     /// Receives the next message from `from`, which must be one value of this type. Only the two
     /// ranks take part.
     #[doc(alias = "MPI_Recv", alias = "recv")]
-    pub fn receive<T: Pod>(&self, from: usize) -> Result<T> {
+    pub fn receive<T: Element>(&self, from: usize) -> Result<T> {
         let mut value = [T::zeroed()];
         self.receive_into(&mut value, from).map(|()| value[0])
     }
@@ -39,12 +39,14 @@ impl Comm {
     pub fn receive_into<E: ElementsMut + ?Sized>(&self, data: &mut E, from: usize) -> Result<()> {
         let mut data = FlatMut::new(data.elements_mut())?;
         let length = data.values().len();
-        self.take(from, Some(length), |_| Ok(data.values())).map(drop)
+        let message = self.next_message(ElementType::of::<E::Item>(), Some(from), Some(length))?;
+        message.receive_into(data.values());
+        Ok(())
     }
 
     /// Receives the next message from `from`, whatever its length. Only the two ranks take part.
-    pub fn receive_vec<T: Pod>(&self, from: usize) -> Result<Vec<T>> {
-        self.take(from, None, zeroed_vec)
+    pub fn receive_vec<T: Element>(&self, from: usize) -> Result<Vec<T>> {
+        self.next_message(ElementType::of::<T>(), Some(from), None)?.receive_vec()
     }
 
     /// Sends a value to `to` while receiving one from `from`. Either may be `None`, as at the edge
@@ -58,7 +60,7 @@ impl Comm {
     /// # Ok(()) }) }
     /// ```
     #[doc(alias = "MPI_Sendrecv", alias = "sendrecv")]
-    pub fn send_receive<T: Pod>(
+    pub fn send_receive<T: Element>(
         &self,
         value: T,
         to: impl Into<Option<usize>>,
@@ -82,57 +84,145 @@ impl Comm {
         from.map_or(Ok(()), |from| check_rank("source", from, self.size()))?;
         let mut received = FlatMut::new(received.elements_mut())?;
         let receive = || from.map_or(Ok(()), |from| self.receive_into(received.values(), from));
-        self.while_sending(&call!("send_receive", to, from, element), data, to, receive)
+        self.while_sending(&call!("send_receive", to, from, element), element, data, to, receive)
     }
 
-    fn while_sending<E: Elements + ?Sized>(
+    /// [`send_receive`](Self::send_receive) where the receiver does not know the length. It gives
+    /// `None` without a sender. Only these ranks take part.
+    ///
+    /// ```
+    /// # fn main() -> std::process::ExitCode { procmesh::run(|world| {
+    /// let shift = procmesh::ProcessMesh::balanced(world, ["x"])?.shift("x", 1)?;
+    /// let leaving = vec![0.5; world.rank()];
+    /// let arriving = world.send_receive_vec(&leaving, shift.destination, shift.source)?;
+    /// assert_eq!(arriving.map(|values| values.len()), shift.source);
+    /// # Ok(()) }) }
+    /// ```
+    pub fn send_receive_vec<E: Elements + ?Sized>(
+        &self,
+        data: &E,
+        to: impl Into<Option<usize>>,
+        from: impl Into<Option<usize>>,
+    ) -> Result<Option<Vec<E::Item>>> {
+        let (to, from, element) = (to.into(), from.into(), ElementType::of::<E::Item>());
+        from.map_or(Ok(()), |from| check_rank("source", from, self.size()))?;
+        let receive = || from.map(|from| self.receive_vec(from)).transpose();
+        self.while_sending(&call!("send_receive", to, from, element), element, data, to, receive)
+    }
+
+    /// Receives one value from whichever rank sends first, and gives that rank too.
+    ///
+    /// Once all other ranks have ended, and their messages are received, it gives
+    /// [`Error::NoSender`].
+    ///
+    /// ```
+    /// # fn main() -> std::process::ExitCode { procmesh::run(|world| {
+    /// if world.rank() > 0 {
+    ///     return Ok(world.send(10 * world.rank(), 0)?);
+    /// }
+    /// for _ in 1..world.size() {
+    ///     let (sender, value) = world.receive_any::<usize>()?;
+    ///     assert_eq!(value, 10 * sender);
+    /// }
+    /// # Ok(()) }) }
+    /// ```
+    #[doc(alias = "MPI_ANY_SOURCE", alias = "ANY_SOURCE")]
+    pub fn receive_any<T: Element>(&self) -> Result<(usize, T)> {
+        let mut value = [T::zeroed()];
+        let message = self.next_message(ElementType::of::<T>(), None, Some(1))?;
+        message.receive_into(&mut value);
+        Ok((message.sender, value[0]))
+    }
+
+    /// [`receive_any`](Self::receive_any) for a message of any length.
+    pub fn receive_any_vec<T: Element>(&self) -> Result<(usize, Vec<T>)> {
+        let message = self.next_message(ElementType::of::<T>(), None, None)?;
+        Ok((message.sender, message.receive_vec()?))
+    }
+
+    /// Sends `data` as a message of `element`s, and runs `meanwhile` before it waits for that.
+    pub(super) fn while_sending<E: Elements + ?Sized, R>(
         &self,
         call: &Call,
+        element: ElementType,
         data: &E,
         to: Option<usize>,
-        meanwhile: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
+        meanwhile: impl FnOnce() -> Result<R>,
+    ) -> Result<R> {
         let Some(to) = to else { return meanwhile() };
-        let (context, element, data) =
-            (self.context(), ElementType::of::<E::Item>(), flat(&data.elements())?);
+        let (context, data) = (self.context(), flat(&data.elements())?);
         context.check_running()?;
         element.check_sized()?;
         check_rank("destination", to, self.size())?;
-        context.send_message(
-            call,
-            (self.id(), element),
-            cast_slice(&data),
-            self.peer(to),
-            meanwhile,
-        )
+        let _span = self.span(call.name, size_of_val(&*data));
+        let signature = (self.id(), element);
+        context.send_message(call, signature, cast_slice(&data), self.peer(to), meanwhile)
     }
 
-    /// Receives into the buffer that `make` gives for the message's length, if the message has the
-    /// type and the `length` that are asked for.
-    fn take<T: Pod, B: AsMut<[T]>>(
+    /// Waits for the next message from a rank, or from any. It must have the type and any `length`
+    /// that are asked for.
+    #[inline]
+    pub(super) fn next_message(
         &self,
-        from: usize,
+        element: ElementType,
+        from: Option<usize>,
         length: Option<usize>,
-        make: impl FnOnce(usize) -> Result<B>,
-    ) -> Result<B> {
-        let element = ElementType::of::<T>();
-        self.context().check_running()?;
+    ) -> Result<Message> {
+        let context = self.context();
+        context.check_running()?;
         element.check_sized()?;
-        check_rank("source", from, self.size())?;
-        let (context, sender) = (self.context(), self.peer(from));
-        let message = context.next_message(&call!("receive", from, element), self.id(), sender)?;
+        let span = self.span(if from.is_some() { "receive" } else { "receive_any" }, 0);
+        let (sender, peer, arrival) = match from {
+            Some(from) => {
+                check_rank("source", from, self.size())?;
+                let (call, peer) = (call!("receive", from, element), self.peer(from));
+                (from, peer, context.next_message(&call, self.id(), peer)?)
+            }
+            None => {
+                let (call, members) = (call!("receive_any", element), self.team().members());
+                let (peer, arrival) = context.next_message_from_any(&call, self.id(), members)?;
+                (self.rank_of(peer), peer, arrival)
+            }
+        };
 
-        let found = message.bytes / message.signature.element_size;
-        if !message.signature.is_of(element) || length.is_some_and(|length| length != found) {
+        let found = arrival.bytes / arrival.signature.element_size;
+        if !arrival.signature.is_of(element) || length.is_some_and(|length| length != found) {
             // This releases a sender that waits for us. Without the memory, the sender just waits.
-            let _ = context.buffer_message(sender, &message);
+            let _ = context.buffer_message(peer, &arrival);
             let expected =
                 length.map_or(format!("{element:?}"), |length| format!("{length} × {element:?}"));
-            let found = format!("{found} × {}", message.signature.element_name);
-            return Err(Error::WrongMessage { sender: from, expected, found });
+            let found = format!("{found} × {}", arrival.signature.element_name);
+            return Err(Error::WrongMessage { sender, expected, found });
         }
-        let mut buffer = make(found)?;
-        context.receive_message(sender, &message, cast_slice_mut(buffer.as_mut()));
-        Ok(buffer)
+        span.add_bytes(arrival.bytes);
+        Ok(Message { sender, context, peer, arrival, _span: span })
+    }
+}
+
+/// A message that has come, and has the type that its receiver asks for. It is received once.
+pub(super) struct Message {
+    pub sender: usize,
+    context: &'static Context,
+    peer: &'static Peer,
+    arrival: Arrival,
+    _span: Span,
+}
+
+impl Message {
+    #[inline]
+    fn receive_into<T: Pod>(&self, data: &mut [T]) {
+        self.context.receive_message(self.peer, &self.arrival, cast_slice_mut(data));
+    }
+
+    #[inline]
+    pub fn receive_vec<T: Pod>(&self) -> Result<Vec<T>> {
+        let mut data = zeroed_vec(self.arrival.bytes / size_of::<T>())?;
+        self.receive_into(&mut data);
+        Ok(data)
+    }
+
+    /// Keeps the `data` that was received for the next receive.
+    pub fn put_back(self, data: Vec<u8>) {
+        self.context.put_back(self.peer, self.arrival, data);
     }
 }

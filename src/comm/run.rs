@@ -2,6 +2,7 @@
 
 use super::Comm;
 use crate::{
+    error::WithCauses,
     runtime::{check_launcher, panics, watch_for_exit},
     sys::mpi::environment,
 };
@@ -60,7 +61,7 @@ pub fn run_with_threading(
         }));
         match outcome {
             Ok(Ok(())) => ExitCode::SUCCESS,
-            Ok(Err(error)) => environment::abort(&format!("{error:#}")),
+            Ok(Err(error)) => environment::abort(&WithCauses(&error).to_string()),
             Err(payload) => environment::abort(&panics::describe(&*payload)),
         }
     })

@@ -28,6 +28,7 @@ impl Comm {
         let widest = color.unwrap_or(0) | key;
         let high_digits = u8::from(digit(widest, 1) > 0) | u8::from(digit(widest, 2) > 0) << 1;
         let comm = self.label();
+        let _span = self.span("split", 0);
         let call = call!("split", comm);
         let ((), high_digits) = self.team().agree_to_create(&call, Ok(()), high_digits, 1)?;
 
@@ -110,6 +111,7 @@ impl Comm {
         }
         let world_ranks = Brief(&members);
         let team = Team::new(self.context(), members.iter().copied());
+        let _span = self.span("new communicator", 0);
         let call = call!("new communicator", world_ranks);
         team.agree_to_create(&call, check, 0, 1)?;
         team.agree(&call, Self::create(self.context(), Group::new(members.iter().copied())))

@@ -10,7 +10,7 @@ use super::{
     payload::{Payload, vec_from},
 };
 use crate::{
-    elements::Elements,
+    elements::{Element, Elements},
     error::{Result, check_count},
     runtime::{Call, ElementType, Tag, call},
     sys::{
@@ -23,23 +23,47 @@ use ndarray::{Array, Dimension};
 
 impl Comm {
     /// Gives every rank the root's vector, whose length only the root knows. Collective.
-    #[doc(alias = "bcast", alias = "broadcast_object_list")]
-    pub fn broadcast_vec<T: Pod>(&self, data: Option<Vec<T>>, root: usize) -> Result<Vec<T>> {
-        Ok(self.broadcast_array(data.map(Array::from_vec), root)?.into_raw_vec_and_offset().0)
+    pub fn broadcast_vec<T: Element>(&self, data: Option<Vec<T>>, root: usize) -> Result<Vec<T>> {
+        let span = self.span("broadcast_vec", 0);
+        let array = self.broadcast_array(data.map(Array::from_vec), root)?;
+        span.add_bytes(array.len() * size_of::<T>());
+        Ok(array.into_raw_vec_and_offset().0)
     }
 
     /// Gives every rank the root's array, whose shape only the root knows. Collective.
-    pub fn broadcast_array<T: Pod, D: Dimension>(
+    pub fn broadcast_array<T: Element, D: Dimension>(
         &self,
         array: Option<Array<T, D>>,
         root: usize,
     ) -> Result<Array<T, D>> {
         let (comm, element, axes) = (self.label(), ElementType::of::<T>(), D::NDIM);
+        let span = self.span("broadcast_array", 0);
         let call = call!("broadcast_array", comm, root, element, axes);
         let array =
             self.own_if_root(array, root).and_then(|array| array.map(row_major).transpose());
-        let array = self.own_part(&call, array)?;
+        let array = self.broadcast_array_in(&call, self.own_part(&call, array)?, root)?;
+        span.add_bytes(array.len() * element.size);
+        Ok(array)
+    }
 
+    /// Agrees on `call`, and broadcasts the vector that the root alone has.
+    pub(super) fn broadcast_vec_in<T: Pod>(
+        &self,
+        call: &Call,
+        data: Option<Vec<T>>,
+        root: usize,
+    ) -> Result<Vec<T>> {
+        let array = self.broadcast_array_in(call, data.map(Array::from_vec), root)?;
+        Ok(array.into_raw_vec_and_offset().0)
+    }
+
+    /// The same for a row-major array.
+    fn broadcast_array_in<T: Pod, D: Dimension>(
+        &self,
+        call: &Call,
+        array: Option<Array<T, D>>,
+        root: usize,
+    ) -> Result<Array<T, D>> {
         // The payload is the number of axes, the shape and the data, or as many of these as fit.
         let mut sent = self.record_buffer();
         if let Some(array) = &array {
@@ -49,7 +73,7 @@ impl Comm {
             sent.append(self.if_few(cast_slice(array.shape()), shape_bytes));
             sent.append(self.if_few(cast_slice(data), shape_bytes + size_of_val(data)));
         }
-        let payload = Payload::concatenate(self.team(), &call, 0, &sent)?;
+        let payload = Payload::concatenate(self.team(), call, 0, &sent)?;
         let (shape, data) = match payload.bytes() {
             Some(carried) => split_shape(carried),
             None => (self.broadcast_shape(array.as_ref().map(Array::raw_dim), root), &[][..]),
@@ -62,7 +86,7 @@ impl Comm {
         }
         let array = array.map_or_else(|| zeroed_vec(len).map(shaped), Ok);
         let mut array =
-            if self.is_large(bytes) { self.agree(&call, array)? } else { expect_memory(array) };
+            if self.is_large(bytes) { self.agree(call, array)? } else { expect_memory(array) };
         let values = array.as_slice_mut().expect("a row-major array");
         self.unchecked().broadcast(cast_slice_mut(values), root);
         Ok(array)
@@ -93,18 +117,10 @@ impl Comm {
         root: usize,
     ) -> Result<Option<Vec<Vec<E::Item>>>> {
         let (comm, element) = (self.label(), ElementType::of::<E::Item>());
+        let _span = self.span("gather_uneven", mine.elements().len() * element.size);
         let call = call!("gather_uneven", comm, root, element);
         let mine = self.check_root(root).and_then(|()| flat(&mine.elements()));
-        let sent = [self.own_part(&call, mine)?];
-        let lengths = Lengths::agree(self, &call, Pattern::Gather { root }, &sent)?;
-        if lengths.carried_all() {
-            return Ok((self.rank() == root).then(|| lengths.carried_parts()));
-        }
-        let (mine, lens) = (&*sent[0], lengths.received());
-        let parts = match lengths.prepare(&lens, || Incoming::new(&lens, Some(self.rank())))? {
-            Some(incoming) => self.unchecked().gather_uneven(mine, incoming, root),
-            None => self.exchange_parts(&call, [(root, mine)], lens.into_iter().enumerate())?,
-        };
+        let parts = self.gather_parts(&call, &self.own_part(&call, mine)?, Some(root))?;
         Ok((self.rank() == root).then_some(parts))
     }
 
@@ -112,24 +128,53 @@ impl Comm {
     #[doc(alias = "MPI_Allgatherv", alias = "Allgatherv")]
     pub fn all_gather_uneven<E: Elements + ?Sized>(&self, mine: &E) -> Result<Vec<Vec<E::Item>>> {
         let (comm, element) = (self.label(), ElementType::of::<E::Item>());
+        let _span = self.span("all_gather_uneven", mine.elements().len() * element.size);
         let call = call!("all_gather_uneven", comm, element);
-        let sent = [self.own_part(&call, flat(&mine.elements()))?];
-        let lengths = Lengths::agree(self, &call, Pattern::AllGather, &sent)?;
+        self.gather_parts(&call, &self.own_part(&call, flat(&mine.elements()))?, None)
+    }
+
+    /// Agrees on `call`, and gathers to `root` or to everyone. Other ranks get no parts.
+    #[inline]
+    pub(super) fn gather_parts<T: Pod>(
+        &self,
+        call: &Call,
+        mine: &[T],
+        root: Option<usize>,
+    ) -> Result<Vec<Vec<T>>> {
+        let (pattern, sent) =
+            (root.map_or(Pattern::AllGather, |root| Pattern::Gather { root }), [mine]);
+        let lengths = Lengths::agree(self, call, pattern, &sent)?;
         if lengths.carried_all() {
             return Ok(lengths.carried_parts());
         }
-        let (mine, lens) = (&*sent[0], lengths.received());
-        if let Some(incoming) = lengths.prepare(&lens, || Incoming::new(&lens, None))? {
-            return Ok(self.unchecked().all_gather_uneven(mine, incoming));
+        let (lens, own_rank) = (lengths.received(), root.map(|_| self.rank()));
+        match (lengths.prepare(&lens, || Incoming::new(&lens, own_rank))?, root) {
+            (Some(incoming), Some(root)) => {
+                Ok(self.unchecked().gather_uneven(mine, incoming, root))
+            }
+            (Some(incoming), None) => Ok(self.unchecked().all_gather_uneven(mine, incoming)),
+            (None, _) => {
+                let sends = self.receivers(root).map(|rank| (rank, mine));
+                self.exchange_parts(call, sends, lens.into_iter().enumerate())
+            }
         }
-        let receivers = (self.rank()..self.size()).chain(0..self.rank());
-        self.exchange_parts(&call, receivers.map(|rank| (rank, mine)), lens.into_iter().enumerate())
+    }
+
+    /// The root, or without one all ranks. Each sender begins with another, to spread the load.
+    pub(super) fn receivers(&self, root: Option<usize>) -> impl Iterator<Item = usize> {
+        let all = (self.rank()..self.size()).chain(0..self.rank());
+        all.filter(move |&rank| root.is_none_or(|root| root == rank))
     }
 
     /// Gives each rank its own one of the root's vectors. Collective.
     #[doc(alias = "MPI_Scatterv", alias = "Scatterv")]
-    pub fn scatter_uneven<T: Pod>(&self, parts: Option<&[Vec<T>]>, root: usize) -> Result<Vec<T>> {
+    pub fn scatter_uneven<T: Element>(
+        &self,
+        parts: Option<&[Vec<T>]>,
+        root: usize,
+    ) -> Result<Vec<T>> {
         let (comm, element) = (self.label(), ElementType::of::<T>());
+        let _span = self.span("scatter_uneven", parts.map_or(0, bytes_in));
         let call = call!("scatter_uneven", comm, root, element);
         let parts = self.own_part(&call, on_root(self, root, parts, self.size()))?;
         let lengths = Lengths::agree(self, &call, Pattern::Scatter { root }, parts)?;
@@ -147,8 +192,9 @@ impl Comm {
 
     /// Sends `parts[r]` to rank `r`, and returns what each rank had for this one. Collective.
     #[doc(alias = "MPI_Alltoallv", alias = "Alltoallv")]
-    pub fn all_to_all_uneven<T: Pod>(&self, parts: &[Vec<T>]) -> Result<Vec<Vec<T>>> {
+    pub fn all_to_all_uneven<T: Element>(&self, parts: &[Vec<T>]) -> Result<Vec<Vec<T>>> {
         let (comm, element) = (self.label(), ElementType::of::<T>());
+        let _span = self.span("all_to_all_uneven", bytes_in(parts));
         let call = call!("all_to_all_uneven", comm, element);
         self.own_part(&call, check_count("parts (one for each rank)", self.size(), parts.len()))?;
         let lengths = Lengths::agree(self, &call, Pattern::AllToAll, parts)?;
@@ -202,6 +248,10 @@ impl Comm {
             context.wait_until(call, || requests.are_done());
         });
     }
+}
+
+fn bytes_in<T>(parts: &[Vec<T>]) -> usize {
+    parts.iter().map(|part| size_of_val(&part[..])).sum()
 }
 
 fn row_major<T: Pod, D: Dimension>(array: Array<T, D>) -> Result<Array<T, D>> {

@@ -5,7 +5,7 @@ use crate::{
     comm::Comm,
     error::{Brief, Error, Result},
     geometry::{MeshDim, RankGrid, digest},
-    runtime::{Team, call},
+    runtime::{Span, Team, call},
 };
 use mpi::topology::CartesianCommunicator;
 use std::{cell::RefCell, collections::HashMap};
@@ -33,9 +33,9 @@ impl Family {
             let (whole, mut made) = (parent.create_of(grid.ids()), Vec::new());
             for name in grid.dim_names().iter().filter(|_| grid.ndim() > 1) {
                 let ids = grid.submesh_of(parent.rank(), [name])?.process_ids();
-                made.push(parent.create_of(&ids).map(|comm| (name.clone(), ids, comm)));
+                made.push(parent.create_of(&ids).map(|comm| (name.clone(), ids, comm.named(name))));
             }
-            by_ids.insert(grid.process_ids(), whole?);
+            by_ids.insert(grid.process_ids(), whole?.named(&name_of(grid)));
             lines = made.into_iter().collect::<Result<_>>()?;
         }
         let parent_digest = digest(parent.group());
@@ -73,9 +73,11 @@ impl ProcessMesh {
             Some(comm) => comm,
             None => {
                 let (parent, ids) = (family.parent.label(), Brief(mesh.ids()));
+                let _span = self.span("ProcessMesh::comm");
                 let call = call!("ProcessMesh::comm", parent, ids);
                 team.agree_to_create(&call, Ok(()), 0, 1)?;
-                let comm = team.agree(&call, family.parent.create_of(mesh.ids()))?;
+                let comm =
+                    team.agree(&call, family.parent.create_of(mesh.ids()))?.named(&name_of(mesh));
                 family.by_ids.borrow_mut().insert(mesh.process_ids(), comm.clone());
                 comm
             }
@@ -102,6 +104,7 @@ impl ProcessMesh {
     /// It is rsmpi's handle and yours. Its drop is collective, and must come before MPI is finalized.
     pub fn to_cartesian(&self) -> Result<CartesianCommunicator> {
         let mesh = &**self;
+        let _span = self.span("to_cartesian");
         let (team, call) = (self.member_team()?, call!("to_cartesian", mesh));
         team.agree_to_create(&call, Ok(()), 0, 1)?;
         let periodic =
@@ -113,6 +116,12 @@ impl ProcessMesh {
             value: format!("{mesh:?}"),
             cure: "this MPI has no Cartesian communicator without dimensions",
         })
+    }
+
+    /// Counts a call in the profile. Its bytes are added as they are sent to other ranks.
+    #[inline]
+    pub(crate) fn span(&self, operation: &'static str) -> Span {
+        Span::new(operation, || self.0.name.get_or_init(|| name_of(self)), 0)
     }
 
     /// Where the members agree, or `None` outside the mesh.
@@ -149,4 +158,9 @@ impl ProcessMesh {
             ids.iter().map(|&id| self.parent().group().world_ranks()[id]),
         )
     }
+}
+
+/// What the profile calls a mesh, and its communicator.
+fn name_of(grid: &RankGrid) -> String {
+    if grid.ndim() == 0 { "one process".into() } else { grid.dim_names().join("×") }
 }

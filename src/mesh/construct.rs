@@ -96,6 +96,7 @@ impl ProcessMesh {
                 Some(&id) => Err(Error::IdOutOfRange { id, size: parent.size() }),
                 None => Ok(grid),
             });
+        let _span = parent.span("ProcessMesh::new", 0);
         let (call, dims) =
             (call!("ProcessMesh::new", comm, mesh), mesh.0.as_ref().map_or(0, RankGrid::ndim));
         let (grid, _) = parent.team().agree_to_create(&call, checked, 0, 1 + dims)?;

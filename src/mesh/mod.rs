@@ -44,6 +44,8 @@ struct Inner {
     grid: RankGrid,
     family: Rc<Family>,
     is_member: bool,
+    /// What the profile calls it.
+    name: OnceCell<String>,
     team: OnceCell<Team>,
     comm: OnceCell<Comm>,
     comms_along: Vec<OnceCell<Comm>>,
@@ -57,6 +59,7 @@ impl ProcessMesh {
             grid,
             family,
             is_member,
+            name: OnceCell::new(),
             team: OnceCell::new(),
             comm: OnceCell::new(),
             comms_along,

@@ -3,12 +3,12 @@
 use super::Nodes;
 use crate::{
     comm::{FlatMut, Reduction, flat, on_root},
-    elements::{Elements, ElementsMut},
+    elements::{Element, Elements, ElementsMut},
     error::Result,
     runtime::{ElementType, call},
     sys::mpi::Reduce,
 };
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use bytemuck::{cast_slice, cast_slice_mut};
 use ndarray::Dimension;
 use std::slice;
 
@@ -18,6 +18,7 @@ impl Nodes {
         let data = data.elements_mut();
         let (nodes, element, shape) = (self.0.label, ElementType::of::<E::Item>(), data.raw_dim());
         let shape = shape.slice();
+        let _span = self.parent().span("Nodes::broadcast", data.len() * element.size);
         let data = self.parent().check_root(root).and_then(|()| FlatMut::new(data));
         let call = call!("Nodes::broadcast", nodes, root, element, shape);
         let mut data = self.parent().own_part(&call, data)?;
@@ -28,7 +29,7 @@ impl Nodes {
     }
 
     /// [`Comm::gather`](crate::Comm::gather) in two levels. Collective over the parent.
-    pub fn gather<T: Pod>(&self, value: T, root: usize) -> Result<Option<Vec<T>>> {
+    pub fn gather<T: Element>(&self, value: T, root: usize) -> Result<Option<Vec<T>>> {
         let mut all = (self.parent().rank() == root).then(|| vec![value; self.parent().size()]);
         self.gather_into(&[value], all.as_deref_mut(), root).map(|()| all)
     }
@@ -42,6 +43,7 @@ impl Nodes {
     ) -> Result<()> {
         let (parent, mine) = (self.parent(), mine.elements());
         let (nodes, element, shape) = (self.0.label, ElementType::of::<E::Item>(), mine.shape());
+        let _span = self.parent().span("Nodes::gather", mine.len() * element.size);
         let call = call!("Nodes::gather", nodes, root, element, shape);
         let total = mine.len().saturating_mul(parent.size());
         let buffers = on_root(parent, root, all, total).and_then(|all| Ok((flat(&mine)?, all)));
@@ -55,7 +57,7 @@ impl Nodes {
     }
 
     /// [`Comm::scatter`](crate::Comm::scatter) in two levels. Collective over the parent.
-    pub fn scatter<T: Pod>(&self, all: Option<&[T]>, root: usize) -> Result<T> {
+    pub fn scatter<T: Element>(&self, all: Option<&[T]>, root: usize) -> Result<T> {
         let mut mine = [T::zeroed()];
         self.scatter_into(all, &mut mine, root).map(|()| mine[0])
     }
@@ -69,6 +71,7 @@ impl Nodes {
     ) -> Result<()> {
         let (parent, mine) = (self.parent(), mine.elements_mut());
         let (nodes, element, length) = (self.0.label, ElementType::of::<E::Item>(), mine.len());
+        let _span = self.parent().span("Nodes::scatter", length * element.size);
         let call = call!("Nodes::scatter", nodes, root, element, length);
         let total = length.saturating_mul(parent.size());
         let buffers =
@@ -82,7 +85,7 @@ impl Nodes {
     }
 
     /// [`Comm::reduce`](crate::Comm::reduce) in two levels. Collective over the parent.
-    pub fn reduce<T: Pod>(
+    pub fn reduce<T: Element>(
         &self,
         value: T,
         op: impl Reduction<T>,
@@ -103,6 +106,7 @@ impl Nodes {
     ) -> Result<()> {
         let (parent, mine) = (self.parent(), mine.elements());
         let (nodes, element, shape) = (self.0.label, ElementType::of::<E::Item>(), mine.shape());
+        let _span = self.parent().span("Nodes::reduce", mine.len() * element.size);
         let call = call!("Nodes::reduce", nodes, op, root, element, shape);
         let buffers =
             on_root(parent, root, result, mine.len()).and_then(|result| Ok((flat(&mine)?, result)));
@@ -110,14 +114,16 @@ impl Nodes {
         match parent.agree_on_reduction(&call, &mine, op, Reduce::To(root))?.bytes() {
             Some(total) if parent.rank() == root => result.copy_from_slice(cast_slice(total)),
             Some(_) => {}
-            None if self.0.has_windows => self.reduce_in_levels(&call, &mine, result, op, root)?,
+            None if self.reduces_in_levels(op) => {
+                self.reduce_in_levels(&call, &mine, result, op, root)?
+            }
             None => parent.unchecked().reduce(Some(&mine), result, op, Reduce::To(root)),
         }
         Ok(())
     }
 
     /// [`Comm::all_reduce`](crate::Comm::all_reduce) in two levels. Collective over the parent.
-    pub fn all_reduce<T: Pod>(&self, mut value: T, op: impl Reduction<T>) -> Result<T> {
+    pub fn all_reduce<T: Element>(&self, mut value: T, op: impl Reduction<T>) -> Result<T> {
         self.all_reduce_in_place(slice::from_mut(&mut value), op).map(|()| value)
     }
 
@@ -131,15 +137,22 @@ impl Nodes {
         let data = data.elements_mut();
         let (nodes, element, shape) = (self.0.label, ElementType::of::<E::Item>(), data.raw_dim());
         let shape = shape.slice();
+        let _span = self.parent().span("Nodes::all_reduce", data.len() * element.size);
         let (parent, call) = (self.parent(), call!("Nodes::all_reduce", nodes, op, element, shape));
         let mut data = parent.own_part(&call, FlatMut::new(data))?;
         let values = data.values();
         match parent.agree_on_reduction(&call, values, op, Reduce::All)?.bytes() {
             Some(total) => values.copy_from_slice(cast_slice(total)),
-            None if self.0.has_windows => self.all_reduce_in_levels(&call, values, op)?,
+            None if self.reduces_in_levels(op) => self.all_reduce_in_levels(&call, values, op)?,
             None => parent.unchecked().reduce(None, values, op, Reduce::All),
         }
         Ok(())
+    }
+
+    /// The levels do not keep the order of the ranks.
+    #[inline]
+    fn reduces_in_levels<T, R: Reduction<T>>(&self, _: R) -> bool {
+        self.0.has_windows && R::IS_COMMUTATIVE
     }
 
     /// Otherwise the values travel with the agreement, or the flat call is no slower.

@@ -77,6 +77,7 @@ impl Nodes {
 
     fn by_bytes(parent: &Comm, name: &[u8]) -> Result<Self> {
         let comm = parent.label();
+        let _span = parent.span("Nodes::new", 0);
         let call = call!("Nodes::new", comm);
         parent.team().agree_to_create(&call, Ok(()), 0, 3)?;
         // Names are compared only within a hash, so no rank ever holds every rank's name. One
@@ -103,7 +104,10 @@ impl Nodes {
         let peers: Vec<usize> =
             ranks.iter().filter_map(|node| node.get(local_rank).copied()).collect();
         let (local, peers) = (parent.create_of(&ranks[node]), parent.create_of(&peers));
-        let (local, peers) = parent.agree(&call, local.and_then(|local| Ok((local, peers?))))?;
+        let (local, peers) = parent.agree(
+            &call,
+            local.and_then(|local| Ok((local.named("node"), peers?.named("peers")))),
+        )?;
         let sizes = ranks.iter().map(Vec::len);
         let (smallest_node, largest_node) =
             (sizes.clone().min().unwrap_or(1), sizes.max().unwrap_or(1));

@@ -2,6 +2,7 @@
 
 use super::Nodes;
 use crate::{
+    elements::Element,
     error::{Error, Result},
     runtime::{ElementType, call},
     sys::mpi::Storage,
@@ -31,7 +32,7 @@ pub struct SharedTable<T, D> {
     element: PhantomData<T>,
 }
 
-impl<T: Pod, D: Dimension> SharedTable<T, D> {
+impl<T: Element, D: Dimension> SharedTable<T, D> {
     /// The values. Local.
     pub fn view(&self) -> ArrayView<'_, T, D> {
         ArrayView::from_shape(self.shape.clone(), self.storage.values())
@@ -65,13 +66,15 @@ impl Nodes {
     /// # Ok(()) }) }
     /// ```
     #[doc(alias = "MPI_Win_allocate_shared", alias = "Allocate_shared")]
-    pub fn share<T: Pod, D: Dimension>(
+    pub fn share<T: Element, D: Dimension>(
         &self,
         values: Option<ArrayView<'_, T, D>>,
         root: usize,
     ) -> Result<SharedTable<T, D>> {
         let parent = self.parent();
         let (comm, element, axes) = (parent.label(), ElementType::of::<T>(), D::NDIM);
+        let _span = parent
+            .span("Nodes::share", values.as_ref().map_or(0, |values| values.len() * element.size));
         let call = call!("Nodes::share", comm, root, element, axes);
         let checks = element.check_sized();
         let values = parent.agree(&call, checks.and_then(|()| parent.own_if_root(values, root)))?;

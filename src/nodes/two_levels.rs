@@ -9,7 +9,7 @@ use crate::{
     geometry::{Plan, digest, even_range},
     runtime::{Call, Team},
     sys::{
-        memory::{Buffer, Combine, Pool, RawView, elementwise},
+        memory::{Buffer, Combiner, Pool, RawView, elementwise},
         mpi::Reduce,
     },
     transfer::{Check, CompiledPlan, Endpoint, Operation},
@@ -88,7 +88,7 @@ impl Nodes {
         yet_to_agree: Option<&Team>,
         (step, len, root): (Step, usize, usize),
         views: [RawView; 2],
-        combine: Option<Combine>,
+        combine: Option<Combiner>,
     ) -> Result<()> {
         let ends = [views.map(Endpoint::plain)];
         let steps = self.0.plans.get(digest(&(step, len, root)), &ends, || {
@@ -160,7 +160,7 @@ impl Nodes {
         values: &mut [T],
         op: R,
     ) -> Result<()> {
-        let combine = elementwise(R::combine);
+        let combine = elementwise(|a, b| op.combine(a, b));
         for segment in values.chunks_mut(self.segment_len::<T>()) {
             let (len, share) = (segment.len(), self.own_share(segment));
             let on_node = |segment: &mut [T], step, combine| {
@@ -187,7 +187,7 @@ impl Nodes {
     ) -> Result<()> {
         let (root_node, mut results) =
             (self.0.places[root].0, result.chunks_mut(self.segment_len::<T>()));
-        let combine = elementwise(R::combine);
+        let combine = elementwise(|a, b| op.combine(a, b));
         for segment in mine.chunks(self.segment_len::<T>()) {
             let (len, own) = (segment.len(), cast_slice(&segment[self.own_share(segment)]));
             let mut partial = Buffer::holding(Pool::Sends, own, own.len());

@@ -56,9 +56,12 @@ impl Context {
             return Err(Error::MpiState(super::lifecycle::NOT_ALL_RANKS));
         }
         // Launchers do not always pass a variable on to every host.
-        let mut least = [i64::from(settings.use_windows), settings.chunk_limit as i64];
+        let Settings { use_windows, chunk_limit, profiles, traces, .. } = settings;
+        let mut least =
+            [use_windows.into(), chunk_limit as i64, (!profiles).into(), (!traces).into()];
         private.reduce(None, &mut least, Min, Reduce::All);
         (settings.use_windows, settings.chunk_limit) = (least[0] == 1, least[1] as usize);
+        (settings.profiles, settings.traces) = (least[2] == 0, least[3] == 0);
         private.chunk = settings.chunk_limit;
 
         let mut members = world_ranks.to_vec();
@@ -89,8 +92,14 @@ impl Context {
         all.filter(|context| !context.is_finalized.get())
     }
 
+    /// The running context with the most ranks.
+    pub(super) fn largest() -> Option<&'static Self> {
+        Self::running().max_by_key(|context| context.peers.members().len())
+    }
+
     #[inline]
     pub fn check_running(&self) -> Result<()> {
+        environment::check_not_combining()?;
         if self.is_finalized.get() { Err(environment::FINALIZED) } else { Ok(()) }
     }
 

@@ -3,9 +3,11 @@
 //!
 //! A rank that has waited for a while tells the peer that it waits for. A waiting rank passes to
 //! the ranks that wait for it, and whom it has not served, its own wait and those that it hears of.
-//! A wait that comes back to its rank has proved a circle.
+//! A wait that comes back to its rank has proved a circle. A wait for a message from any of several
+//! peers must come back from each of them that has not ended.
 
 use crate::geometry::digest;
+use smallvec::SmallVec;
 use std::mem::discriminant;
 
 #[cfg(test)]
@@ -21,10 +23,18 @@ pub enum Item {
     Receipt(u64),
 }
 
+/// The kinds of wait, from the lowest priority to the highest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    ForOne,
+    ForAny,
+    Sending,
+}
+
 /// One wait of one rank.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct WaitId {
-    pub is_sending: bool,
+    pub kind: Kind,
     pub rank: u64,
     pub number: u64,
 }
@@ -32,8 +42,8 @@ pub struct WaitId {
 impl WaitId {
     /// A rank passes on only waits that outrank its own, so just one goes round a circle, and a
     /// sender's if there is one. The scrambled order keeps the others' paths short.
-    fn priority(&self) -> (bool, u64) {
-        (self.is_sending, digest(&self.rank))
+    fn priority(&self) -> (Kind, u64) {
+        (self.kind, digest(&self.rank))
     }
 }
 
@@ -49,13 +59,11 @@ pub enum Notice {
     Buffer { message: u64 },
 }
 
-/// What a notice calls for.
+/// Why a wait can never end.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verdict {
     Deadlock,
     PeerHasEnded,
-    /// Take the peer's messages up to this one into memory.
-    Buffer(u64),
 }
 
 /// The state of one rank. `P` names a peer.
@@ -68,12 +76,30 @@ pub struct Detector<P> {
 }
 
 struct Wait<P> {
+    kind: Kind,
+    /// The peer that it waits for. In a wait for any, the peers that it has turned to so far.
+    sources: SmallVec<[Source<P>; 1]>,
+    /// Whether those are all that could end the wait.
+    has_all_sources: bool,
+    /// The waits that this one is known to depend on.
+    known: Vec<WaitId>,
+}
+
+struct Source<P> {
     peer: P,
     item: Item,
     /// Whether we have told the peer, and whether urgently.
     announced: Option<bool>,
-    /// The waits that this one is known to depend on.
-    known: Vec<WaitId>,
+    answer: Answer,
+}
+
+/// The most that a source has shown of why it does not give its item.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Answer {
+    None,
+    Waits,
+    WaitsForUs,
+    HasEnded,
 }
 
 struct Waiter<P> {
@@ -91,9 +117,36 @@ impl<P: Copy + PartialEq> Detector<P> {
 
     /// Until the item comes, this rank must send no header and no message.
     pub fn begin_wait(&mut self, rank: usize, peer: P, item: Item) {
-        (self.rank, self.waits) = (rank as u64, self.waits + 1);
-        self.wait = Some(Wait { peer, item, announced: None, known: Vec::new() });
+        let kind = if let Item::Receipt(_) = item { Kind::Sending } else { Kind::ForOne };
+        let source = Source { peer, item, announced: None, answer: Answer::None };
+        let sources = [source].into();
+        self.begin(rank, Wait { kind, sources, has_all_sources: true, known: Vec::new() });
+    }
+
+    /// The same for a wait that any one of several items ends; see [`widen`](Self::widen).
+    pub fn begin_wait_for_any(&mut self, rank: usize) {
+        let (sources, known) = (SmallVec::new(), Vec::new());
+        self.begin(rank, Wait { kind: Kind::ForAny, sources, has_all_sources: false, known });
+    }
+
+    fn begin(&mut self, rank: usize, wait: Wait<P>) {
+        (self.rank, self.waits, self.wait) = (rank as u64, self.waits + 1, Some(wait));
         self.waiters.iter_mut().for_each(|waiter| waiter.told = 0);
+    }
+
+    /// Turns a wait for any to its `next` peer, once the one before has answered. While that one is
+    /// at work there is nothing to prove, so a busy job pays one notice, however many ranks it has.
+    pub fn widen(&mut self, next: impl FnOnce() -> Option<(P, Item)>) {
+        let Some(wait) = self.wait.as_mut().filter(|wait| !wait.has_all_sources) else { return };
+        if wait.sources.last().is_some_and(|last| last.answer == Answer::None) {
+            return;
+        }
+        match next() {
+            Some((peer, item)) => {
+                wait.sources.push(Source { peer, item, announced: None, answer: Answer::None });
+            }
+            None => wait.has_all_sources = true,
+        }
     }
 
     pub fn end_wait(&mut self) {
@@ -106,40 +159,57 @@ impl<P: Copy + PartialEq> Detector<P> {
     }
 
     fn own_wait(&self) -> Option<WaitId> {
-        let is_sending = matches!(self.wait.as_ref()?.item, Item::Receipt(_));
-        Some(WaitId { is_sending, rank: self.rank, number: self.waits })
+        Some(WaitId { kind: self.wait.as_ref()?.kind, rank: self.rank, number: self.waits })
     }
 
-    /// Takes in a notice, however late. `send` posts one.
+    /// Why no source can ever end this rank's wait, once that is proved.
+    pub fn verdict(&self) -> Option<Verdict> {
+        let wait = self.wait.as_ref().filter(|wait| wait.has_all_sources)?;
+        match wait.sources.iter().map(|source| source.answer).min() {
+            None | Some(Answer::HasEnded) => Some(Verdict::PeerHasEnded),
+            Some(Answer::WaitsForUs) => Some(Verdict::Deadlock),
+            Some(Answer::None | Answer::Waits) => None,
+        }
+    }
+
+    /// Takes in a notice, however late. `send` posts one. A number that it returns is that of the
+    /// peer's message up to which this rank must take them into memory.
     pub fn receive(
         &mut self,
         from: P,
         notice: Notice,
         send: impl FnOnce(P, Notice),
-    ) -> Option<Verdict> {
-        let own = self.own_wait();
-        let wait_for = |item| self.wait.as_ref().filter(|w| w.peer == from && w.item == item);
-        match notice {
+    ) -> Option<u64> {
+        let (item, by) = match notice {
             Notice::Waiting { item, is_urgent } => {
                 self.add_waiter(Waiter { peer: from, item, is_urgent, told: 0 });
+                return None;
             }
-            Notice::Ended { item } if !self.has_ended => {
-                return wait_for(item).map(|_| Verdict::PeerHasEnded);
+            Notice::Buffer { message } => return Some(message),
+            Notice::Ended { .. } if self.has_ended => return None,
+            Notice::Ended { item } => (item, None),
+            Notice::Blocked { item, by } => (item, Some(by)),
+        };
+        let (own, wait) = (self.own_wait()?, self.wait.as_mut()?);
+        let source = wait.sources.iter_mut().rfind(|s| s.peer == from && s.item == item)?;
+        let answer = match (by, item) {
+            (None, _) => Answer::HasEnded,
+            (Some(by), Item::Receipt(message)) if by == own => {
+                send(from, Notice::Buffer { message });
+                Answer::Waits
             }
-            Notice::Ended { .. } => {}
-            Notice::Buffer { message } => return Some(Verdict::Buffer(message)),
-            Notice::Blocked { item, by } => {
-                let (own, is_news) = (own?, !wait_for(item)?.known.contains(&by));
-                match item {
-                    Item::Receipt(message) if by == own => send(from, Notice::Buffer { message }),
-                    _ if by == own => return Some(Verdict::Deadlock),
-                    _ if is_news && by.priority() > own.priority() => {
-                        self.wait.as_mut()?.known.push(by);
-                    }
-                    _ => {}
+            (Some(by), _) if by == own => Answer::WaitsForUs,
+            (Some(by), _) => {
+                // Another peer may end a wait for any, so that proves nothing of others' waits. It
+                // passes on only those of senders, which at worst has a message buffered.
+                let may_pass = own.kind != Kind::ForAny || by.kind == Kind::Sending;
+                if may_pass && by.priority() > own.priority() && !wait.known.contains(&by) {
+                    wait.known.push(by);
                 }
+                Answer::Waits
             }
-        }
+        };
+        source.answer = source.answer.max(answer);
         None
     }
 
@@ -182,10 +252,13 @@ impl<P: Copy + PartialEq> Detector<P> {
         let (Some(own), Some(wait)) = (self.own_wait(), &mut self.wait) else { return };
 
         let holds_up_a_send = self.waiters.iter().any(|waiter| waiter.is_urgent);
-        let is_urgent = own.is_sending || holds_up_a_send;
-        if (is_overdue || holds_up_a_send) && wait.announced < Some(is_urgent) {
-            wait.announced = Some(is_urgent);
-            send(wait.peer, Notice::Waiting { item: wait.item, is_urgent });
+        let is_urgent = own.kind == Kind::Sending || holds_up_a_send;
+        if is_overdue || holds_up_a_send {
+            let untold = wait.sources.iter_mut().rev();
+            for source in untold.take_while(|source| source.announced < Some(is_urgent)) {
+                source.announced = Some(is_urgent);
+                send(source.peer, Notice::Waiting { item: source.item, is_urgent });
+            }
         }
         for waiter in &mut self.waiters {
             for &by in [own].iter().chain(&wait.known).skip(waiter.told) {
@@ -199,24 +272,27 @@ impl<P: Copy + PartialEq> Detector<P> {
 impl Notice {
     pub fn encode(self) -> [u64; 6] {
         let (kind, item, flag, wait) = match self {
-            Self::Waiting { item, is_urgent } => (0, item, is_urgent, [0; 2]),
-            Self::Blocked { item, by } => (1, item, by.is_sending, [by.rank, by.number]),
-            Self::Ended { item } => (2, item, false, [0; 2]),
-            Self::Buffer { message } => (3, Item::Receipt(message), false, [0; 2]),
+            Self::Waiting { item, is_urgent } => (0, item, is_urgent.into(), [0; 2]),
+            Self::Blocked { item, by } => (1, item, by.kind as u64, [by.rank, by.number]),
+            Self::Ended { item } => (2, item, 0, [0; 2]),
+            Self::Buffer { message } => (3, Item::Receipt(message), 0, [0; 2]),
         };
         let (item_kind, count) = match item {
             Item::Header(count) => (0, count),
             Item::Message(count) => (1, count),
             Item::Receipt(count) => (2, count),
         };
-        [kind, item_kind, count, flag.into(), wait[0], wait[1]]
+        [kind, item_kind, count, flag, wait[0], wait[1]]
     }
 
     pub fn decode([kind, item_kind, count, flag, rank, number]: [u64; 6]) -> Self {
         let item = [Item::Header, Item::Message, Item::Receipt][item_kind as usize](count);
         match kind {
             0 => Self::Waiting { item, is_urgent: flag == 1 },
-            1 => Self::Blocked { item, by: WaitId { is_sending: flag == 1, rank, number } },
+            1 => {
+                let kind = [Kind::ForOne, Kind::ForAny, Kind::Sending][flag as usize];
+                Self::Blocked { item, by: WaitId { kind, rank, number } }
+            }
             2 => Self::Ended { item },
             _ => Self::Buffer { message: count },
         }

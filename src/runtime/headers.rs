@@ -169,7 +169,7 @@ impl Context {
 
 impl Expected {
     #[inline]
-    pub fn awaited(&self) -> Awaited {
+    pub fn awaited(&self) -> Awaited<'static> {
         Awaited::From(self.from, Item::Header(self.sequence))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{
     Context, Team, call,
-    neighbors::is_inside_exchange,
+    closures::is_overlapping,
     notices::end_program,
     panics,
     report::{Asking, end_job, end_job_with_status},
@@ -44,7 +44,11 @@ impl Context {
         })?;
         environment::at_finalize(end_all);
         environment::on_abort(|reason| end_job(reason, Asking::Nobody));
-        context.everyone().agree(&call!("start"), settings).map(|_| context)
+        context
+            .everyone()
+            .agree(&call!("start"), settings.and_then(|_| context.check_timeline_path()))?;
+        context.start_profile();
+        Ok(context)
     }
 
     fn everyone(&'static self) -> Team {
@@ -58,6 +62,7 @@ impl Context {
             let reason = format!("has ended without joining a call of other ranks: {error}");
             end_job(&reason, Asking::Nobody);
         }
+        self.report_profile(&call);
         everyone.free_idle_communicators(&call);
         self.drain();
         self.windows.free_all();
@@ -95,9 +100,9 @@ fn watching_the_start<R>(limit: Option<Duration>, start: impl FnOnce() -> R) -> 
 }
 
 fn end_all() {
-    if is_inside_exchange() {
+    if is_overlapping() {
         end_job(
-            "MPI was finalized, or the process ended, inside exchange_halo_while",
+            "MPI was finalized, or the process ended, inside exchange_halo_while or all_reduce_while",
             Asking::Nobody,
         );
     }

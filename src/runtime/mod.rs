@@ -3,6 +3,7 @@
 
 mod agreement;
 mod call;
+mod closures;
 mod communicators;
 mod context;
 mod deadlock;
@@ -17,6 +18,7 @@ mod node;
 mod notices;
 pub mod panics;
 mod peers;
+pub mod profile;
 mod report;
 mod rounds;
 mod settings;
@@ -26,13 +28,15 @@ mod windows;
 
 pub use agreement::{Attachments, Merge, Outcome};
 pub(crate) use call::{Call, ElementType, call};
+pub use closures::overlapped;
 pub use communicators::PooledCommunicator;
 pub use context::Context;
 pub use headers::{Expected, Header};
 pub use launcher::check_launcher;
 pub use lifecycle::watch_for_exit;
-pub use messages::CommId;
+pub use messages::{Arrival, CommId};
 pub use neighbors::NeighborCheck;
 pub use network::{Network, Tag};
 pub use peers::Peer;
+pub use profile::Span;
 pub use team::Team;

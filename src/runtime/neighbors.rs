@@ -3,24 +3,13 @@
 
 use super::{
     Call, Context, Peer, Team,
+    closures::overlapped,
     headers::{Expected, Header},
     report::{Asking, end_job, stop_at_odds},
     waiting::Awaited,
 };
 use crate::{error::Result, sys::memory::Buffer};
-use std::{
-    cell::Cell,
-    panic::{self, AssertUnwindSafe},
-};
-
-thread_local! {
-    static OPEN_EXCHANGES: Cell<u32> = const { Cell::new(0) };
-}
-
-/// Whether this rank is inside the closure of an exchange.
-pub(super) fn is_inside_exchange() -> bool {
-    OPEN_EXCHANGES.get() > 0
-}
+use std::cell::Cell;
 
 impl Team {
     /// Collective unless all members lately agreed on a call with this `key`, after which its ranks check
@@ -93,20 +82,10 @@ impl<'a> NeighborCheck<'a> {
         let count = |change: i32| {
             let add = |open: &Cell<u32>| open.set(open.get().wrapping_add_signed(change));
             neighbors.iter().for_each(|peer| add(&peer.open_exchanges));
-            OPEN_EXCHANGES.with(add);
-        };
-        let guarded = || {
-            panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
-                let reason = super::panics::describe(&*payload);
-                end_job(
-                    &format!("{reason} (it panicked while a halo was under way)"),
-                    Asking::Nobody,
-                )
-            })
         };
         count(1);
         // A call inside the closure must not wait for our headers, whose receivers may be late.
-        let result = self.context.set_headers_aside(guarded);
+        let result = self.context.set_headers_aside(|| overlapped("a halo", work));
         count(-1);
         result
     }

@@ -1,10 +1,9 @@
-//! The deadlock detector at work: its notices as MPI messages, and what its verdicts lead to.
+//! The deadlock detector at work, with its notices as MPI messages.
 
 use super::{
-    Call, Context, Peer, Tag,
+    Context, Peer, Tag,
     deadlock::{Detector, Item, Notice, Verdict},
     peers::Counter,
-    report::{Asking, end_job},
 };
 use crate::sys::mpi::{Mode, Request, Requests};
 use bytemuck::{bytes_of, pod_read_unaligned};
@@ -65,6 +64,28 @@ pub fn begin_wait(context: &'static Context, peer: &'static Peer, item: Item) {
     with_detector(|detector| detector.begin_wait(context.me(), Contact(context, peer), item));
 }
 
+pub fn begin_wait_for_any(context: &'static Context) {
+    with_detector(|detector| detector.begin_wait_for_any(context.me()));
+}
+
+/// Lets a wait for a message from any rank turn to the next of its `senders`, which are world ranks.
+pub fn widen(context: &'static Context, senders: &mut impl Iterator<Item = usize>) {
+    let next_message = |peer| Item::Message(context.messages.taken_from(peer) + 1);
+    // What this rank sends to itself can end the wait only if it is already on its way.
+    let can_send = |peer: &&'static Peer| {
+        peer.world_rank != context.me() || !owes(Contact(context, peer), next_message(peer))
+    };
+    let mut next = || senders.map(|sender| context.peer(sender)).find(can_send);
+    with_detector(|detector| {
+        detector.widen(|| next().map(|peer| (Contact(context, peer), next_message(peer))))
+    });
+}
+
+/// Why this rank's wait can never end, once that is proved.
+pub fn verdict() -> Option<Verdict> {
+    with_detector(|detector| detector.verdict())
+}
+
 pub fn end_wait() {
     with_detector(Detector::end_wait);
 }
@@ -79,23 +100,11 @@ pub fn send_due(is_overdue: bool) {
     with_detector(|detector| detector.step(is_overdue, owes, send));
 }
 
-/// Reads all notices that have come, during a wait in `call`, and tells whether there were any.
-pub fn read_all(context: &'static Context, call: &Call) -> bool {
+/// Reads all notices that have come, and tells whether there were any.
+pub fn read_all(context: &'static Context) -> bool {
     let mut has_read = false;
-    while let Some((peer, verdict)) = read_one(context) {
+    while read_one(context) {
         has_read = true;
-        let other = peer.world_rank;
-        let reason = match verdict {
-            None | Some(Verdict::Buffer(_)) => continue,
-            Some(Verdict::PeerHasEnded) => format!(
-                "waits in {call} for rank {other}, which has ended (it is at the end of program)"
-            ),
-            Some(Verdict::Deadlock) => format!(
-                "deadlock: ranks wait for each other in a circle; \
-                 this one waits for rank {other} in {call}"
-            ),
-        };
-        end_job(&reason, Asking::Everyone(Some(peer)));
     }
     has_read
 }
@@ -106,7 +115,7 @@ pub fn clear_now_and_then(context: &'static Context) {
     #[cold]
     fn clear(context: &'static Context) {
         if context.notices.last_cleared.get().elapsed() > CLEARING_INTERVAL {
-            while read_one(context).is_some() {}
+            read_all(context);
             send_due(false);
             context.notices.last_cleared.set(Instant::now());
         }
@@ -117,14 +126,14 @@ pub fn clear_now_and_then(context: &'static Context) {
 }
 
 /// Gives the detector a notice, if one has come, and notes any message that must be buffered.
-fn read_one(context: &'static Context) -> Option<(&'static Peer, Option<Verdict>)> {
-    let (rank, bytes) = context.network.try_receive(None, Tag::Notice)?;
+fn read_one(context: &'static Context) -> bool {
+    let Some((rank, bytes)) = context.network.try_receive(None, Tag::Notice) else { return false };
     let (peer, notice) = (context.peers.by_rank(rank), Notice::decode(pod_read_unaligned(&bytes)));
-    let verdict = with_detector(|detector| detector.receive(Contact(context, peer), notice, send));
-    if let Some(Verdict::Buffer(message)) = verdict {
+    let needed = with_detector(|detector| detector.receive(Contact(context, peer), notice, send));
+    if let Some(message) = needed {
         context.messages.must_buffer(peer, message);
     }
-    Some((peer, verdict))
+    true
 }
 
 fn owes(Contact(context, peer): Contact, item: Item) -> bool {

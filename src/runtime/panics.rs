@@ -1,11 +1,12 @@
 //! Holding a panic's message back for a moment, so that ranks which panic alike print it once.
 
-use crate::sys::process::write_error;
+use crate::sys::{mpi::environment, process::write_error};
 use std::{
     any::Any,
     backtrace::{Backtrace, BacktraceStatus},
+    fmt::Display,
     mem,
-    panic::{self, PanicHookInfo},
+    panic::{self, AssertUnwindSafe, PanicHookInfo},
     sync::{Mutex, MutexGuard, PoisonError},
     thread::{self, ThreadId},
     time::Duration,
@@ -79,6 +80,15 @@ pub fn describe(payload: &(dyn Any + Send)) -> String {
         Some(index) => held.remove(index).1,
         None => format!("panicked: {message}"),
     }
+}
+
+/// For a user's closure that other ranks wait on. If the caller could catch its panic, its next call
+/// would meet theirs. `place` says where the closure runs.
+#[inline(always)]
+pub fn end_job_on_panic<R>(place: &dyn Display, work: impl FnOnce() -> R) -> R {
+    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
+        environment::abort(&format!("in {place}, a closure {}", describe(&*payload)))
+    })
 }
 
 pub fn message(payload: &(dyn Any + Send)) -> &str {

@@ -60,7 +60,7 @@ pub(super) fn end_job_with_status(reason: &str, asking: Asking, status: i32) -> 
     let mut reports = Vec::from_iter(texts.map(|text| Report { world_ranks: vec![me], text }));
     // It is never dropped, since the job ends with some of these unsent.
     let mut sent = Requests::default();
-    if let Some(context) = Context::running().max_by_key(|context| context.peers.members().len()) {
+    if let Some(context) = Context::largest() {
         reports = collect(context, reports, asking, &mut sent);
     }
     write_error(&lay_out(reports));

@@ -5,8 +5,8 @@
 
 use super::{
     Call, Context, Peer, Tag,
-    deadlock::Item,
-    notices,
+    deadlock::{Item, Verdict},
+    notices, profile,
     report::{Asking, end_job, join_report},
 };
 use std::{
@@ -30,8 +30,11 @@ const BUFFERED_IN_A_ROW: usize = 1024;
 
 /// What ends a wait.
 #[derive(Clone, Copy)]
-pub enum Awaited {
+pub enum Awaited<'a> {
     From(&'static Peer, Item),
+    /// A message from any of these world ranks. The wait must end when any message is taken, and
+    /// when [`notices::verdict`] says that they have all ended.
+    FromAny(&'a [usize]),
     /// Work by ranks that are known to be in the same call.
     Progress,
 }
@@ -45,6 +48,37 @@ impl Context {
         mut poll: impl FnMut() -> Option<R>,
     ) -> R {
         notices::clear_now_and_then(self);
+        if !profile::is_on() {
+            return self.poll_until(call, awaited, poll);
+        }
+        let mut result = None;
+        let mut is_done = || {
+            result = poll();
+            result.is_some()
+        };
+        self.wait_profiled(call, awaited, &mut is_done);
+        result.expect("the wait ended with a result")
+    }
+
+    #[cold]
+    fn wait_profiled(
+        &'static self,
+        call: &Call,
+        awaited: Awaited,
+        is_done: &mut dyn FnMut() -> bool,
+    ) {
+        profile::time_wait(awaited, is_done, &|is_done| {
+            self.poll_until(call, awaited, || is_done().then_some(()))
+        });
+    }
+
+    #[inline]
+    fn poll_until<R>(
+        &'static self,
+        call: &Call,
+        awaited: Awaited,
+        mut poll: impl FnMut() -> Option<R>,
+    ) -> R {
         for _ in 0..if self.node.is_crowded { 1 } else { SPINS } {
             if let Some(result) = poll() {
                 return result;
@@ -67,11 +101,17 @@ impl Context {
     #[cold]
     fn wait_long(&'static self, call: &Call, awaited: Awaited, is_done: &mut dyn FnMut() -> bool) {
         let start = Instant::now();
-        let mut overdue = OVERDUE;
-        if let Awaited::From(peer, item) = awaited {
-            notices::begin_wait(self, peer, item);
-            overdue = if matches!(item, Item::Receipt(_)) { SEND_OVERDUE } else { OVERDUE };
+        let mut senders = [].iter().copied();
+        match awaited {
+            Awaited::From(peer, item) => notices::begin_wait(self, peer, item),
+            Awaited::FromAny(all) => {
+                notices::begin_wait_for_any(self);
+                senders = all.iter().copied();
+            }
+            Awaited::Progress => {}
         }
+        let is_sending = matches!(awaited, Awaited::From(_, Item::Receipt(_)));
+        let overdue = if is_sending { SEND_OVERDUE } else { OVERDUE };
         for round in 1u64.. {
             thread::yield_now();
             if is_done() {
@@ -81,16 +121,20 @@ impl Context {
             if round % 8 != 0 {
                 continue;
             }
+            if let Some(verdict) = notices::verdict() {
+                end_hopeless_wait(call, awaited, verdict);
+            }
             // This also moves the user's own pending messages along.
             let had_work = Self::running().fold(false, |had, context| had | context.serve(call));
             let waited = start.elapsed();
+            notices::widen(self, &mut senders);
             notices::send_due(waited > overdue);
             if let Some(limit) = self.settings.time_limit.filter(|limit| waited > *limit) {
                 let reason = format!("waited longer than PROCMESH_TIMEOUT, {limit:?}, in {call}");
                 end_job(&reason, Asking::Everyone(None));
             }
             // Data that is on its way may need our polls, but a peer that is late does not.
-            if waited > FIRST_SLEEP && !had_work && matches!(awaited, Awaited::From(..)) {
+            if waited > FIRST_SLEEP && !had_work && !matches!(awaited, Awaited::Progress) {
                 thread::sleep(LONGEST_SLEEP.min(waited / 256));
             }
         }
@@ -104,7 +148,7 @@ impl Context {
             join_report(call);
         }
         let buffered = (0..BUFFERED_IN_A_ROW).take_while(|_| self.buffer_what_fits(0)).count();
-        notices::read_all(self, call) || buffered > 0
+        notices::read_all(self) || buffered > 0
     }
 
     /// Receives the notices and messages that are still on their way, which MPI requires before it
@@ -121,4 +165,18 @@ impl Context {
         let mut all_have_sent = self.network.start_barrier();
         discard_until(&mut || all_have_sent.is_done() && !self.buffer_what_fits(0));
     }
+}
+
+fn end_hopeless_wait(call: &Call, awaited: Awaited, verdict: Verdict) -> ! {
+    let peer = if let Awaited::From(peer, _) = awaited { Some(peer) } else { None };
+    let other = peer.map_or("any rank".into(), |peer| format!("rank {}", peer.world_rank));
+    let reason = match verdict {
+        Verdict::PeerHasEnded => {
+            format!("waits in {call} for {other}, which has ended (it is at the end of program)")
+        }
+        Verdict::Deadlock => format!(
+            "deadlock: ranks wait for each other in a circle; this one waits for {other} in {call}"
+        ),
+    };
+    end_job(&reason, Asking::Everyone(peer))
 }

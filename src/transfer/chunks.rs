@@ -4,7 +4,7 @@
 //! so the sender and the receiver make the same ones.
 
 use crate::sys::{
-    memory::{Combine, Memory, StridedCopy},
+    memory::{Combiner, Memory, StridedCopy},
     mpi::InPlace,
 };
 use std::rc::Rc;
@@ -75,14 +75,14 @@ impl Chunk<'_> {
     }
 
     #[inline]
-    pub fn unpack(&self, packed: &[u8], arrays: &[Ends], combine: Option<Combine>) {
+    pub fn unpack(&self, packed: &[u8], arrays: &[Ends], combine: Option<Combiner>) {
         assert_eq!(packed.len(), self.bytes(), "both ends cut alike");
         self.apply(combine, |array| [Memory::reading(packed), arrays[array][DESTINATION]]);
     }
 
     /// Copies or combines each piece between the two ends that its array has.
     #[inline]
-    pub fn apply<'a>(&self, combine: Option<Combine>, ends_of: impl Fn(usize) -> Ends<'a>) {
+    pub fn apply<'a>(&self, combine: Option<Combiner>, ends_of: impl Fn(usize) -> Ends<'a>) {
         for CompiledPiece { copy, array, .. } in self.pieces {
             let [from, to] = ends_of(*array as usize);
             match combine {

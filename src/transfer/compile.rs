@@ -133,6 +133,7 @@ impl Compiler<'_> {
             pops: Vec::new(),
             neighbors: Vec::new(),
             order: Vec::new(),
+            bytes_sent: sends.iter().map(|traffic| self.bytes(&traffic.pieces)).sum(),
             bytes: 0,
         };
         self.on_node(&mut plan, sends, receives);

@@ -46,6 +46,7 @@ pub struct CompiledPlan {
     pub(super) neighbors: Vec<&'static Peer>,
     /// For a combine: the receives, in the order in which they count.
     pub(super) order: Vec<usize>,
+    pub(super) bytes_sent: usize,
     /// About how much memory all this takes.
     pub(super) bytes: usize,
 }
@@ -97,6 +98,12 @@ pub enum Pop {
 }
 
 impl CompiledPlan {
+    /// The data that goes from this rank to others.
+    #[inline]
+    pub fn bytes_sent(&self) -> usize {
+        self.bytes_sent
+    }
+
     /// Whether the plan was made for arrays that lie in memory as these do.
     #[inline]
     pub fn fits(&self, arrays: &[Endpoints]) -> bool {

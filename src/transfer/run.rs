@@ -12,7 +12,7 @@ use crate::{
     error::Result,
     runtime::{Attachments, Call, Expected, NeighborCheck, Peer, Tag, Team},
     sys::{
-        memory::{Buffer, Combine, Memory},
+        memory::{Buffer, Combiner, Memory},
         mpi::{Requests, environment::abort_on_unwind},
         shm::Outbox,
     },
@@ -67,7 +67,7 @@ impl CompiledPlan {
         call: &Call,
         team: Option<&Team>,
         arrays: &[Endpoints<'a>],
-        combine: Option<Combine>,
+        combine: Option<Combiner>,
     ) -> Result<()> {
         let (context, ends) = (self.context, &self.bind(arrays));
         let target = Target { plan: self, arrays: ends, combine };
@@ -108,7 +108,7 @@ impl CompiledPlan {
         call: &Call,
         team: &Team,
         arrays: &[Endpoints<'a>],
-        combine: Option<Combine>,
+        combine: Option<Combiner>,
     ) {
         let (check, ends) = (NeighborCheck::new(team, call), &self.bind(arrays));
         self.with_run(Tag::Halo(call.digest), |run| {

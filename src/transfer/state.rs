@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     runtime::Expected,
-    sys::memory::{Buffer, Combine, Pool},
+    sys::memory::{Buffer, Combiner, Pool},
 };
 use std::{cell::RefCell, mem::ManuallyDrop};
 
@@ -51,7 +51,7 @@ impl State {
 pub struct Target<'r, 'a> {
     pub plan: &'r CompiledPlan,
     pub arrays: &'r [Ends<'a>],
-    pub combine: Option<Combine<'r>>,
+    pub combine: Option<Combiner<'r>>,
 }
 
 /// Writes chunks as they arrive. Those to be combined wait for their turn in our own buffers, so

@@ -36,6 +36,16 @@ fn assert_prints(name: &str, ranks: usize, parts: &[&str]) {
     assert_in_order(&output, parts);
 }
 
+#[test]
+fn farm() {
+    // 77031 is the known record below 100,000.
+    let record = "below 100000, 77031 takes the most steps: 350";
+    assert_prints("farm", 1, &[record, "rank 0 did 40 tasks"]);
+    let Outcome { success, output, .. } = launch("farm", 5);
+    assert!(success && output.contains("task 40/40"), "{output}");
+    assert_in_order(&output, &[record, "rank 0 did 0 tasks\nrank 1 did", "rank 4 did"]);
+}
+
 const TOUR_LAST_ROW: &str = "[70, 71, 72, 73, 74, 75, 76, 77, 78]]";
 
 #[test]

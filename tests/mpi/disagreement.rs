@@ -2,11 +2,12 @@
 
 use crate::support::{Outcome, assert_job_ends, assert_mentions, both_ways, by_messages};
 use procmesh::{
-    Comm, DistArray, Error, Layout, Max, Nodes, NpyElement, NpyInfo, ProcessMesh, Reduction,
-    Result, Sum, exchange_halos, exchange_halos_while,
+    Combine, Comm, DistArray, Error, Layout, Max, Nodes, NpyElement, NpyInfo, ProcessMesh,
+    Reduction, Result, Sum, exchange_halos, exchange_halos_while,
     ndarray::{Array1, ArrayView1, ArrayViewMut1, Ix1},
     testing::{Job, scratch_folder},
 };
+use std::marker::PhantomData;
 
 const RANKS: usize = 3;
 
@@ -89,6 +90,17 @@ fn table<T: NpyElement + procmesh::Number + PartialOrd>() -> Vec<Row<T>> where S
         ("scan", SIZED, |a| a.world.scan_in_place(&mut a.output[..a.len], Sum)),
         ("scan", &[Element], |a| a.world.scan(a.input[0], Sum).map(drop)),
         ("exclusive_scan", &[Element], |a| a.world.exclusive_scan(a.input[0], Sum).map(drop)),
+        ("all_reduce", &[Element, Bad], |a| if a.short == 0 { a.world.all_reduce(a.input[0], Combine(|x, _| x)) } else { a.world.all_reduce(a.input[0], Sum) }.map(drop)),
+        ("all_reduce_while", SIZED, |a| a.world.all_reduce_while(&mut a.output[..a.len], Sum, || panic!("no work is due"))),
+        ("reduce_scatter", &[Element, Bad], |a| a.world.reduce_scatter_into(&a.input[..RANKS], &mut a.output[a.short..1], Sum)),
+        ("gather_uneven_into", ROOTED, |a| a.world.gather_uneven_into(&a.input[..1], Some(&mut a.output[..RANKS]), a.root)),
+        ("all_gather_uneven_into", &[Element, Bad], |a| a.world.all_gather_uneven_into(&a.input[..1], &mut a.output[a.short..RANKS])),
+        ("argmax", &[Element], |a| a.world.argmax(a.input[0]).map(drop)),
+        ("argmin", &[Element], |a| a.world.argmin(a.input[0]).map(drop)),
+        ("broadcast_object", &[Root, BadRoot, Element, Bad], |a| a.world.broadcast_object((a.short == 0).then_some(PhantomData::<T>), a.root).map(drop)),
+        ("gather_objects", ROOTED, |a| a.world.gather_objects(&PhantomData::<T>, a.root).map(drop)),
+        ("all_gather_objects", &[Element], |a| a.world.all_gather_objects(&PhantomData::<T>).map(drop)),
+        ("print_in_order", &[], |a| a.world.print_in_order("")),
         ("any", &[], |a| a.world.any(true).map(drop)),
         ("all", &[], |a| a.world.all(true).map(drop)),
 
@@ -281,7 +293,15 @@ fn check_table(world: &Comm, is_shared: bool) -> Outcome {
 #[test]
 fn every_rank_gets_the_error_and_the_next_call_works() {
     both_ways(RANKS, |world| check_table(world, false));
-    Job::new(RANKS).run(|world| check_table(world, true));
+    // The table has every collective call, so it also shows that the profile leaves none out.
+    let profiled = Job::new(RANKS).env("PROCMESH_PROFILE", "1");
+    if let Some(outcome) = profiled.outcome(|world| check_table(world, true)) {
+        assert!(outcome.success, "{}", outcome.output);
+        let names = table::<f64>().into_iter().map(|row| row.0).filter(|&name| name != "from_mpi");
+        let names =
+            names.map(|name| if name == "broadcast_array" { "broadcast_vec" } else { name });
+        assert_mentions(outcome.output, &names.collect::<Vec<_>>());
+    }
 }
 
 #[test]

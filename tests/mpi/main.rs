@@ -1,5 +1,6 @@
 //! Tests on real ranks. Each starts this binary again under the MPI launcher.
 
+mod any_sender;
 mod arrays;
 mod collectives;
 mod communicators;
@@ -21,7 +22,10 @@ mod meshes;
 mod messages;
 mod migration;
 mod nodes;
+mod objects;
+mod open_reductions;
 mod overflow;
+mod profile;
 mod programs;
 #[path = "../common/python.rs"]
 mod python;

@@ -4,9 +4,9 @@ mod programs;
 mod scale;
 mod simulation;
 
-use super::{Detector, Item, Notice, Verdict, WaitId};
+use super::{Detector, Item, Kind, Notice, Verdict, WaitId};
 use fastrand::Rng;
-use programs::{random_programs, stopping_points};
+use programs::{Step, random_programs, stopping_points};
 use simulation::{Ending, Job, Patience};
 
 const SEEDS: u64 = 4000;
@@ -69,6 +69,50 @@ fn a_job_gets_a_verdict_exactly_if_it_cannot_finish() {
     assert!(counts.iter().all(|&count| count > SEEDS / 20), "too few of some kind: {tally:?}");
 }
 
+/// Some ranks take all their messages from any sender. Two that wait for each other prove nothing.
+#[test]
+fn a_wait_for_any_sender_gets_a_verdict_only_if_it_cannot_end() {
+    let (mut finished_after_buffering, mut verdicts) = (0, Vec::new());
+    for seed in 0..SEEDS {
+        let mut rng = Rng::with_seed(seed);
+        let mut programs = random_programs(&mut rng);
+        let hubs = if seed % 4 == 0 { rng.usize(1..=programs.len()) } else { 1 };
+        for step in programs[..hubs].iter_mut().flatten() {
+            if let Step::Receive(_) = step {
+                *step = Step::ReceiveAny;
+            }
+        }
+        let stops = stopping_points(&programs);
+        let stuck_in = |rank: usize| programs[rank].get(stops[rank]);
+        let waits_for_any = |&rank: &usize| matches!(stuck_in(rank), Some(Step::ReceiveAny));
+        if (0..hubs).filter(waits_for_any).count() > 1 && seed % 128 != 0 {
+            // These may run to the time limit, so a few must do.
+            continue;
+        }
+        let mut job = Job::new(&programs, Patience::Short, rng);
+        let ending = job.run();
+        let case = || format!("seed {seed}: {ending:?}, but {programs:?} stop at {stops:?}");
+        let stuck = (0..programs.len()).filter_map(stuck_in).count();
+        match ending {
+            Ending::Hung => assert!((0..hubs).filter(waits_for_any).count() > 1, "{}", case()),
+            Ending::Finished => {
+                assert_eq!(stuck, 0, "{}", case());
+                finished_after_buffering += u64::from(job.seen.buffering);
+            }
+            Ending::Aborted { verdict, rank, step, .. } => {
+                assert!(stuck_in(rank).is_some() && step == stops[rank], "{}", case());
+                if waits_for_any(&rank) {
+                    assert_eq!(stuck == 1, verdict == Verdict::PeerHasEnded, "{}", case());
+                    verdicts.push(verdict);
+                }
+            }
+        }
+    }
+    let count = |wanted| verdicts.iter().filter(|&&verdict| verdict == wanted).count() as u64;
+    let counts = [finished_after_buffering, count(Verdict::Deadlock), count(Verdict::PeerHasEnded)];
+    assert!(counts.iter().all(|&count| count > SEEDS / 200), "too few of some kind: {counts:?}");
+}
+
 /// Otherwise a correct program would lose the long delay of other waits at each large send.
 #[test]
 fn a_circle_through_a_send_is_resolved_before_other_waits_are_overdue() {
@@ -115,8 +159,8 @@ fn every_notice_survives_encoding() {
     let mut notices = vec![Notice::Buffer { message: u64::MAX }];
     for item in [Item::Header(1), Item::Message(2), Item::Receipt(u64::MAX)] {
         notices.push(Notice::Ended { item });
-        for flag in [false, true] {
-            let by = WaitId { is_sending: flag, rank: 3, number: u64::MAX - 1 };
+        for (flag, kind) in [(false, Kind::ForOne), (false, Kind::ForAny), (true, Kind::Sending)] {
+            let by = WaitId { kind, rank: 3, number: u64::MAX - 1 };
             notices.push(Notice::Waiting { item, is_urgent: flag });
             notices.push(Notice::Blocked { item, by });
         }

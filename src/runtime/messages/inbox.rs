@@ -17,6 +17,8 @@ pub struct Inbox {
     /// By communicator and sender. None is empty.
     queues: BTreeMap<(CommId, usize), Queue>,
     cost: usize,
+    /// The sender after the one whose message was read last, so that senders take turns.
+    turn: usize,
     /// The memory of the last message that was read. New pages would cost more than the copy.
     spare: Vec<u8>,
     /// The communicators that can still receive.
@@ -90,6 +92,19 @@ impl Inbox {
         Some((signature.clone(), data.len()))
     }
 
+    /// Puts a message that was read back, to be the sender's next.
+    pub fn put_back(&mut self, sender: usize, signature: Rc<Signature>, data: Vec<u8>) {
+        (self.cost, self.turn) = (self.cost + cost_of(data.len()), sender);
+        self.queues.entry((signature.comm, sender)).or_default().push_front((signature, data));
+    }
+
+    /// A sender that has a message on `comm` here.
+    #[inline]
+    pub fn any_sender(&self, comm: CommId) -> Option<usize> {
+        let first_from = |sender| self.queues.range((comm, sender)..=(comm, usize::MAX)).next();
+        first_from(self.turn).or_else(|| first_from(0)).map(|(&(_, sender), _)| sender)
+    }
+
     /// Moves the [`oldest`](Self::oldest) message out.
     pub fn pop(&mut self, comm: CommId, sender: usize, into: &mut [u8]) {
         let queue = self.queues.get_mut(&(comm, sender)).expect("a buffered message");
@@ -98,6 +113,7 @@ impl Inbox {
             self.queues.remove(&(comm, sender));
         }
         into.copy_from_slice(&data);
+        self.turn = sender + 1;
         self.cost -= cost_of(data.len());
         if data.len() <= LARGEST_SPARE {
             self.spare = data;

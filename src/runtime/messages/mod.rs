@@ -1,13 +1,16 @@
 //! Users' messages between two ranks, on a private communicator.
 //!
 //! This module sends and receives them. [`signatures`] says what their tags mean, and [`buffering`]
-//! when one goes to the [`inbox`] before its receive.
+//! when one goes to the [`inbox`] before its receive. [`any_sender`] finds one from no given rank.
 
+mod any_sender;
 mod buffering;
 mod inbox;
 mod signatures;
 
-use super::{Call, Context, ElementType, Peer, Tag, deadlock::Item, waiting::Awaited};
+use super::{
+    Call, Context, ElementType, Peer, Tag, deadlock::Item, peers::Counter, waiting::Awaited,
+};
 use crate::{
     error::Result,
     sys::mpi::{Address, Communicator, Mode, Request, Requests},
@@ -68,6 +71,8 @@ pub struct Messages {
     correspondents: RefCell<BTreeMap<usize, Correspondent>>,
     /// The length and the sender of each long message whose chunks we have not asked for.
     long_ones: RefCell<BTreeSet<(usize, usize)>>,
+    /// How many messages we have taken from MPI, from all peers.
+    taken: Counter,
     inbox: RefCell<Inbox>,
     needs: Needs,
 }
@@ -78,6 +83,7 @@ impl Messages {
             comm,
             correspondents: RefCell::default(),
             long_ones: RefCell::default(),
+            taken: Counter::default(),
             inbox: RefCell::default(),
             needs: Needs::default(),
         }
@@ -172,6 +178,7 @@ impl Messages {
         if arrival.place == Place::Long {
             self.long_ones.borrow_mut().remove(&(arrival.bytes, from.rank));
         }
+        self.taken.next();
         self.with(from, |state| {
             state.next = None;
             state.taken += 1;
@@ -245,6 +252,11 @@ impl Context {
                 None => {}
             }
         }
+    }
+
+    /// Keeps a message that was just received for the next receive.
+    pub fn put_back(&self, from: &Peer, arrival: Arrival, data: Vec<u8>) {
+        self.messages.inbox.borrow_mut().put_back(from.rank, arrival.signature, data);
     }
 
     /// Receives a message that [`next_message`](Self::next_message) found.

@@ -5,7 +5,7 @@ use bytemuck::Pod;
 use std::marker::PhantomData;
 
 /// A way to combine cells, with their type erased.
-pub type Combine<'a> = &'a dyn CombineKernel;
+pub type Combiner<'a> = &'a dyn CombineKernel;
 
 pub trait CombineKernel {
     /// Combines each cell of the plane at `from` into the one at `to`, row by row.

@@ -1,7 +1,7 @@
 //! A copy between two boxes of cells, cut into bounded slabs and reduced to the fewest loops.
 
 use super::{
-    Cells, Combine, Memory, Strides,
+    Cells, Combiner, Memory, Strides,
     kernel::{self, Axis, Plane},
 };
 use crate::geometry::{Dims, Offsets, Slabs, row_major_strides, shape_of, volume};
@@ -167,7 +167,7 @@ impl StridedCopy {
     }
 
     /// Combines one slab into the destination, in logical order.
-    pub fn combine(&self, slab: usize, from: Memory, to: Memory, combine: Combine) {
+    pub fn combine(&self, slab: usize, from: Memory, to: Memory, combine: Combiner) {
         let (mut outer, run) = match self.axes(slab) {
             [outer @ .., Axis { len, from: 1, to: 1 }] => (outer, *len),
             all => (all, 1),

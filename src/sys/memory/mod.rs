@@ -12,7 +12,7 @@ mod view;
 
 pub use allocation::{Unfilled, online_cores, zeroed_vec};
 pub use buffer::{Buffer, Pool};
-pub use combine::{Combine, elementwise};
+pub use combine::{Combiner, elementwise};
 pub use copy::{End, Patterns, StridedCopy};
 pub use handover::Handover;
 pub use kernel::vectorized;

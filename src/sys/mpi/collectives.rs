@@ -4,10 +4,11 @@
 //! MPI: their dangling address can equal `MPI_IN_PLACE`.
 
 use super::{
-    Communicator, Datatype, Operator, PROCMESH_IN_PLACE, byte, check, int, reduction::Operation,
+    Communicator, Datatype, Operator, PROCMESH_IN_PLACE, Requests, byte, check, int,
+    reduction::Operation, uneven::address,
 };
-use crate::sys::memory::Unfilled;
-use bytemuck::Pod;
+use crate::sys::memory::{Buffer, Pool, Unfilled};
+use bytemuck::{Pod, cast_slice_mut};
 use mpi::{ffi, traits::Communicator as _, traits::Root};
 use std::{ffi::c_int, ops::Range, ptr};
 
@@ -109,68 +110,186 @@ impl Communicator {
         &self,
         input: Option<&[T]>,
         output: &mut [T],
-        _: R,
+        op: R,
         kind: Reduce,
     ) {
         let len = input.map_or(output.len(), <[T]>::len);
         let receives = !matches!(kind, Reduce::To(root) if root != self.rank);
         assert!(if receives { output.len() == len } else { input.is_some() });
-        let operation = Operation::new::<T, R>();
-        for part in chunks(len, self.chunk / size_of::<T>()) {
-            let send = input.map_or(PROCMESH_IN_PLACE.cast_const(), |input| {
-                input[part.clone()].as_ptr().cast()
-            });
-            let receive =
-                if receives { output[part.clone()].as_mut_ptr().cast() } else { ptr::null_mut() };
-            let (count, datatype, op, comm) =
-                (int(part.len()), operation.datatype, operation.raw, self.raw());
-            // SAFETY: both buffers hold `count` values of the datatype, and do not overlap.
-            check(unsafe {
-                match kind {
-                    Reduce::To(root) => {
-                        ffi::MPI_Reduce(send, receive, count, datatype, op, int(root), comm)
+        Operation::with(op, |operation| {
+            for part in chunks(len, self.chunk / size_of::<T>()) {
+                let send = input.map_or(PROCMESH_IN_PLACE.cast_const(), |input| {
+                    input[part.clone()].as_ptr().cast()
+                });
+                let receive = if receives {
+                    output[part.clone()].as_mut_ptr().cast()
+                } else {
+                    ptr::null_mut()
+                };
+                let (count, datatype, op, comm) =
+                    (operation.count(part.len()), operation.datatype, operation.raw, self.raw());
+                // SAFETY: both buffers hold `count` values of the datatype, and do not overlap.
+                check(unsafe {
+                    match kind {
+                        Reduce::To(root) => {
+                            ffi::MPI_Reduce(send, receive, count, datatype, op, int(root), comm)
+                        }
+                        Reduce::All => ffi::MPI_Allreduce(send, receive, count, datatype, op, comm),
+                        Reduce::Scan => ffi::MPI_Scan(send, receive, count, datatype, op, comm),
+                        Reduce::ExclusiveScan => {
+                            ffi::MPI_Exscan(send, receive, count, datatype, op, comm)
+                        }
                     }
-                    Reduce::All => ffi::MPI_Allreduce(send, receive, count, datatype, op, comm),
-                    Reduce::Scan => ffi::MPI_Scan(send, receive, count, datatype, op, comm),
-                    Reduce::ExclusiveScan => {
-                        ffi::MPI_Exscan(send, receive, count, datatype, op, comm)
-                    }
-                }
-            });
+                });
+            }
+        });
+    }
+
+    /// Reduces `values` in place on all ranks. `meanwhile` must see the requests to their end.
+    ///
+    /// An operator with state belongs to this thread and to one blocking call, so with such a one
+    /// the reduction is over before `meanwhile` begins.
+    pub fn all_reduce_while<T: Pod, R: Operator<T>, V>(
+        &self,
+        values: &mut [T],
+        op: R,
+        meanwhile: impl FnOnce(&mut Requests) -> V,
+    ) -> V {
+        if R::STATELESS.is_none() {
+            self.reduce(None, values, op, Reduce::All);
+            return meanwhile(&mut Requests::default());
         }
+        Operation::with(op, |operation| {
+            Requests::scope(|requests| {
+                for part in values.chunks_mut((self.chunk / size_of::<T>()).max(1)) {
+                    requests.all_reduce(part, operation, self);
+                }
+                meanwhile(requests)
+            })
+        })
     }
 
     /// Gives each rank the reduction of its `share` of `input`. The shares tile it in rank order.
-    pub fn reduce_scatter<T: Pod, R: Operator<T>>(
+    pub fn reduce_scatter<T: Pod>(
         &self,
         input: &[T],
         mut output: Unfilled<T>,
-        op: R,
+        op: impl Operator<T>,
         share: impl Fn(usize) -> Range<usize>,
     ) -> Vec<T> {
-        if input.len() < self.size || size_of_val(input) > self.chunk {
+        if !self.scatters_in_one_call(input) {
             let mut output = output.zeroed();
-            for rank in 0..self.size {
-                self.reduce(Some(&input[share(rank)]), &mut output, op, Reduce::To(rank));
-            }
+            self.reduce_scatter_into(input, &mut output, op, share);
             return output;
         }
-        let (counts, room) = ((0..self.size).map(|rank| share(rank).len()), output.bytes());
-        assert!(room.len() == share(self.rank).len() * size_of::<T>());
-        assert!(input.len() == counts.clone().sum());
-        let operation = Operation::new::<T, R>();
-        let (send, receive) = (input.as_ptr().cast(), room.cast());
-        let (datatype, op, comm) = (operation.datatype, operation.raw, self.raw());
-        let first = share(0).len();
-        // SAFETY: the counts tile `input`, and MPI fills `output`, which has room for just ours.
+        // SAFETY: the room is ours, and the call fills it.
         unsafe {
-            check(if counts.clone().all(|count| count == first) {
-                ffi::MPI_Reduce_scatter_block(send, receive, int(first), datatype, op, comm)
-            } else {
-                let counts: Vec<c_int> = counts.map(int).collect();
-                ffi::MPI_Reduce_scatter(send, receive, counts.as_ptr(), datatype, op, comm)
-            });
+            self.reduce_scatter_once(input, output.bytes(), op, share);
             output.filled()
         }
     }
+
+    pub fn reduce_scatter_into<T: Pod>(
+        &self,
+        input: &[T],
+        output: &mut [T],
+        op: impl Operator<T>,
+        share: impl Fn(usize) -> Range<usize>,
+    ) {
+        if self.scatters_in_one_call(input) {
+            // SAFETY: the output is borrowed.
+            return unsafe { self.reduce_scatter_once(input, cast_slice_mut(output), op, share) };
+        }
+        for rank in 0..self.size {
+            self.reduce(Some(&input[share(rank)]), output, op, Reduce::To(rank));
+        }
+    }
+
+    fn scatters_in_one_call<T>(&self, input: &[T]) -> bool {
+        input.len() >= self.size && size_of_val(input) <= self.chunk
+    }
+
+    /// # Safety
+    ///
+    /// `room` may be written, and lies apart from `input`.
+    unsafe fn reduce_scatter_once<T: Pod>(
+        &self,
+        input: &[T],
+        room: *mut [u8],
+        op: impl Operator<T>,
+        share: impl Fn(usize) -> Range<usize>,
+    ) {
+        let lens = (0..self.size).map(|rank| share(rank).len());
+        assert!(room.len() == share(self.rank).len() * size_of::<T>());
+        assert!(input.len() == lens.clone().sum());
+        let (send, receive, first) = (input.as_ptr().cast(), room.cast(), share(0).len());
+        Operation::with(op, |operation| {
+            let (datatype, op, comm) = (operation.datatype, operation.raw, self.raw());
+            // SAFETY: the counts tile `input`, and `room` is as large as our share.
+            check(unsafe {
+                if lens.clone().all(|len| len == first) {
+                    let count = operation.count(first);
+                    ffi::MPI_Reduce_scatter_block(send, receive, count, datatype, op, comm)
+                } else {
+                    let counts = ints(lens.map(|len| operation.count(len)));
+                    ffi::MPI_Reduce_scatter(
+                        send,
+                        receive,
+                        counts.as_ptr().cast(),
+                        datatype,
+                        op,
+                        comm,
+                    )
+                }
+            });
+        });
+    }
+
+    /// [`gather`](Self::gather) for shares of these lengths, which follow each other in `all`.
+    /// Together they fit a chunk.
+    pub fn gather_flat(
+        &self,
+        mine: &[u8],
+        all: &mut [u8],
+        lens: impl ExactSizeIterator<Item = usize> + Clone,
+        root: Option<usize>,
+    ) {
+        let receives = root.is_none_or(|root| root == self.rank);
+        assert!(lens.len() == self.size && lens.clone().nth(self.rank) == Some(mine.len()));
+        assert!(!receives || all.len() == lens.clone().sum());
+        let mut end = 0;
+        let starts = ints(lens.clone().map(|len| {
+            end += len;
+            int(end - len)
+        }));
+        let (counts, comm) = (ints(lens.map(int)), self.raw());
+        let (send, len, receive) = (address(mine), int(mine.len()), address(ptr::from_mut(all)));
+        let (counts, starts) = (counts.as_ptr().cast(), starts.as_ptr().cast());
+        // SAFETY: there is a count and a start for each rank, and they tile `all` where it is used.
+        check(unsafe {
+            match root {
+                Some(root) => ffi::MPI_Gatherv(
+                    send,
+                    len,
+                    byte(),
+                    receive,
+                    counts,
+                    starts,
+                    byte(),
+                    int(root),
+                    comm,
+                ),
+                None => {
+                    ffi::MPI_Allgatherv(send, len, byte(), receive, counts, starts, byte(), comm)
+                }
+            }
+        });
+    }
+}
+
+/// One of MPI's integers for each rank, in memory that is used again.
+fn ints(values: impl ExactSizeIterator<Item = c_int>) -> Buffer {
+    let mut buffer = Buffer::new(Pool::Sends, values.len() * size_of::<c_int>());
+    cast_slice_mut(&mut buffer).iter_mut().zip(values).for_each(|(slot, value)| *slot = value);
+    buffer
 }

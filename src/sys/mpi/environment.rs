@@ -7,6 +7,7 @@ use crate::{
 };
 use mpi::{environment, ffi, topology::SimpleCommunicator, traits::Communicator};
 use std::{
+    cell::Cell,
     ffi::{c_int, c_void},
     io::{self, Write},
     process, ptr,
@@ -21,8 +22,42 @@ use std::{
 pub const FINALIZED: Error =
     Error::MpiState("MPI is finalized; use procmesh's handles only while it runs");
 
+thread_local! {
+    static IS_IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
+    static IS_COMBINING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs code that MPI has called. There the only call of MPI that is allowed is an abort.
+#[inline]
+pub(super) fn as_callback(work: impl FnOnce()) {
+    IS_IN_CALLBACK.set(true);
+    work();
+    IS_IN_CALLBACK.set(false);
+}
+
+/// Runs a user's way to combine values, which must not unwind. It runs in the middle of a
+/// collective call, perhaps from within MPI, so any call that it makes is refused.
+#[inline(always)]
+pub fn as_user_operator<R>(work: impl FnOnce() -> R) -> R {
+    IS_COMBINING.set(true);
+    let result = work();
+    IS_COMBINING.set(false);
+    result
+}
+
+#[inline]
+pub fn check_not_combining() -> Result<()> {
+    if IS_COMBINING.get() {
+        return Err(Error::MpiState(
+            "the closure of a Combine cannot communicate; make this call before the reduction",
+        ));
+    }
+    Ok(())
+}
+
 /// Succeeds if this thread may call MPI now.
 pub fn check_usable() -> Result<()> {
+    check_not_combining()?;
     if !environment::is_initialized() {
         Err(Error::MpiState(
             "MPI is not started; call this inside procmesh::run or after mpi::initialize",
@@ -99,7 +134,10 @@ pub fn begin_abort() {
 
 /// Reports the reason and ends every rank of the job.
 pub fn abort(reason: &str) -> ! {
-    if let Some(handler) = ON_ABORT.get().filter(|_| !IS_ABORTING.load(Relaxed)) {
+    if IS_IN_CALLBACK.get() {
+        // Ranks cannot pool their reports from here. Low ranks speak first, and so usually alone.
+        thread::sleep(Duration::from_millis(400) * (world_rank() + 1).ilog2().min(8));
+    } else if let Some(handler) = ON_ABORT.get().filter(|_| !IS_ABORTING.load(Relaxed)) {
         handler(reason);
     }
     begin_abort();

@@ -1,10 +1,11 @@
 //! Nonblocking messages, and the one kind of queue that holds them.
 
 use super::{
-    Communicator, byte, bytes_in, check, empty_status, environment, int, procmesh_source,
-    procmesh_tag,
+    Communicator, PROCMESH_IN_PLACE, byte, bytes_in, check, empty_status, environment, int,
+    procmesh_source, procmesh_tag, reduction::Operation,
 };
 use crate::sys::memory::{Buffer, Pool};
+use bytemuck::Pod;
 use mpi::ffi;
 use std::{cell::RefCell, collections::VecDeque, ffi::c_int, marker::PhantomData, mem};
 
@@ -173,6 +174,32 @@ impl<'a> Requests<'a> {
         let first = data.as_mut_ptr();
         // SAFETY: the data is borrowed for as long as the queue lives.
         self.push(unsafe { Request::start(Mode::Receive, first, data.len(), byte(), from) });
+    }
+
+    /// Starts a reduction in place. `operation` is a stateless one for `T`, and `values` is not empty.
+    pub(super) fn all_reduce<T: Pod>(
+        &mut self,
+        values: &'a mut [T],
+        operation: &Operation,
+        comm: &Communicator,
+    ) {
+        let (count, data) = (operation.count(values.len()), values.as_mut_ptr().cast());
+        let (datatype, op, comm) = (operation.datatype, operation.raw, comm.raw());
+        // SAFETY: the data is borrowed for as long as the queue lives, and holds `count` values.
+        let raw = unsafe {
+            let mut raw = ffi::RSMPI_REQUEST_NULL;
+            check(ffi::MPI_Iallreduce(
+                PROCMESH_IN_PLACE,
+                data,
+                count,
+                datatype,
+                op,
+                comm,
+                &mut raw,
+            ));
+            raw
+        };
+        self.push(Request { raw: Some(raw), buffer: None });
     }
 
     /// Takes the oldest request off the queue if it is done.

@@ -138,7 +138,7 @@ impl<T: Pod> Incoming<T> {
 }
 
 /// The address of an empty slice can equal `MPI_IN_PLACE`.
-fn address(bytes: *const [u8]) -> *mut c_void {
+pub(super) fn address(bytes: *const [u8]) -> *mut c_void {
     if bytes.is_empty() { c"".as_ptr().cast_mut().cast() } else { bytes.cast_mut().cast() }
 }
 

@@ -8,6 +8,8 @@ pub enum Step {
     Exchange(Vec<usize>),
     Send(usize, Protocol),
     Receive(usize),
+    /// A program that has these has no `Receive`.
+    ReceiveAny,
     /// Reads no notice for this many ticks.
     Compute(u64),
 }
@@ -124,7 +126,7 @@ fn damage_one(programs: &mut [Program], rng: &mut Rng) {
 }
 
 /// The oracle: the step that each rank never gets past if no send blocks, or its program's length.
-/// Every wait names its peer, so the schedule makes no difference.
+/// A rank names the sender in all its receives or in none, so the schedule makes no difference.
 pub fn stopping_points(programs: &[Program]) -> Vec<usize> {
     let mut stops = vec![0; programs.len()];
     while let Some(rank) = (0..programs.len()).find(|&rank| can_pass(programs, &stops, rank)) {
@@ -146,6 +148,11 @@ fn can_pass(programs: &[Program], stops: &[usize], rank: usize) -> bool {
         Some(Step::Send(..) | Step::Compute(_)) => true,
         Some(Step::Exchange(peers)) => {
             peers.iter().all(|&peer| headers(peer, rank) >= headers(rank, peer))
+        }
+        Some(Step::ReceiveAny) => {
+            let is_for_us = |step: &Step| matches!(step, &Step::Send(to, _) if to == rank);
+            let sent: usize = (0..programs.len()).map(|from| count_entered(from, &is_for_us)).sum();
+            sent >= count_entered(rank, &|step| matches!(step, Step::ReceiveAny))
         }
         Some(&Step::Receive(from)) => {
             let sent =

@@ -31,6 +31,7 @@ fn count_notices(waits_for: &[Option<usize>]) -> Busiest {
         if waits_for[rank].is_some() {
             let mut send = |to, notice| in_flight.push_back((rank, to, notice));
             assert_eq!(detectors[rank].receive(from, notice, &mut send), None);
+            assert_eq!(detectors[rank].verdict(), None);
             detectors[rank].step(true, |_, _| true, send);
         }
     }

@@ -5,7 +5,7 @@
 use super::programs::{Program, Protocol, Step};
 use crate::runtime::deadlock::{Detector, Item, Notice, Verdict};
 use fastrand::Rng;
-use std::{collections::BTreeMap, mem};
+use std::{collections::BTreeMap, mem, ops::Range};
 
 /// Far more ticks than any job needs.
 const TIME_LIMIT: u64 = 100_000;
@@ -95,6 +95,8 @@ struct Rank<'a> {
     patience: Patience,
     /// The wait that the detector knows of.
     wait: Option<Wait>,
+    /// Those that a wait for any has yet to turn to.
+    senders: Range<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -124,6 +126,7 @@ impl<'a> Job<'a> {
             detector: Detector::new(),
             patience,
             wait: None,
+            senders: 0..0,
         };
         let network = Network {
             now: 0,
@@ -186,6 +189,10 @@ impl Rank<'_> {
             return None;
         }
 
+        if let Step::ReceiveAny = step {
+            return self.receive_any(network, seen);
+        }
+
         let missing = self.missing_items(step, ticks_in_step);
         let Some(&(peer, item)) = missing.first() else {
             self.leave(step, network);
@@ -206,6 +213,27 @@ impl Rank<'_> {
                 if is_never_overdue { u64::MAX } else { network.now + network.rng.u64(..8) };
             self.begin_wait(Wait { peer, item, overdue_at, items_missing: missing.len() });
         }
+        self.serve(network, seen)
+    }
+
+    fn receive_any(&mut self, network: &mut Network, seen: &mut Seen) -> Option<Ending> {
+        let has_message = |link: &Link| link.messages_arrived > link.messages_received;
+        if let Some(from) = self.links.iter().position(has_message) {
+            self.leave(&Step::Receive(from), network);
+            return None;
+        }
+        if self.wait.is_none() {
+            let (peer, item) = (self.me, Item::Message(0));
+            let overdue_at = network.now + network.rng.u64(..8);
+            self.wait = Some(Wait { peer, item, overdue_at, items_missing: 1 });
+            self.senders = 0..self.links.len();
+            self.detector.begin_wait_for_any(self.me);
+        }
+        let next = |from: usize| self.links[from].messages_taken + 1;
+        let can_send =
+            |&from: &usize| from != self.me || self.links[from].messages_sent >= next(from);
+        self.detector
+            .widen(|| self.senders.find(can_send).map(|from| (from, Item::Message(next(from)))));
         self.serve(network, seen)
     }
 
@@ -236,7 +264,7 @@ impl Rank<'_> {
                 self.links[to].messages_sent += 1;
                 network.send(self.me, to, Packet::Message);
             }
-            Step::Receive(_) | Step::Compute(_) => {}
+            Step::Receive(_) | Step::ReceiveAny | Step::Compute(_) => {}
         }
         *self.entered_at.insert(network.now)
     }
@@ -248,7 +276,7 @@ impl Rank<'_> {
         };
         let missing = match *step {
             Step::Exchange(ref peers) => return peers.iter().filter_map(header).collect(),
-            Step::Compute(_) | Step::Send(_, Protocol::Eager) => None,
+            Step::Compute(_) | Step::ReceiveAny | Step::Send(_, Protocol::Eager) => None,
             Step::Send(_, Protocol::Late(ticks)) if ticks_in_step >= ticks => None,
             Step::Send(to, _) => {
                 let Link { messages_sent, receipts_arrived, .. } = self.links[to];
@@ -301,22 +329,14 @@ impl Rank<'_> {
                 let is_awaited = self.wait.is_some_and(|w| (w.peer, w.item) == (from, item));
                 seen.stale_notice |= !is_awaited && !self.has_ended();
             }
-            match self.detector.receive(from, notice, &mut send) {
-                None => {}
-                Some(Verdict::Buffer(message)) => {
-                    let link = &mut self.links[from];
-                    seen.buffering |= link.messages_taken < message;
-                    link.must_take = link.must_take.max(message);
-                }
-                Some(verdict) => {
-                    return Some(Ending::Aborted {
-                        verdict,
-                        rank: me,
-                        step: self.step,
-                        peer: from,
-                    });
-                }
+            if let Some(message) = self.detector.receive(from, notice, &mut send) {
+                let link = &mut self.links[from];
+                seen.buffering |= link.messages_taken < message;
+                link.must_take = link.must_take.max(message);
             }
+        }
+        if let Some((verdict, wait)) = self.detector.verdict().zip(self.wait) {
+            return Some(Ending::Aborted { verdict, rank: me, step: self.step, peer: wait.peer });
         }
         let owes = |peer: usize, item| match item {
             Item::Header(number) => self.links[peer].headers_sent < number,

@@ -1,0 +1,27 @@
+//! Serde values as bytes, in MessagePack.
+//!
+//! That format describes itself, which untagged enums, flattened and skipped fields need. Like JSON it
+//! has one nothing for both `None` and `Some(None)`, so a value is inspected before it is encoded.
+
+mod inspect;
+pub mod json;
+
+use crate::error::{Error, Result};
+use inspect::inspect;
+use serde::{Serialize, de::DeserializeOwned};
+use std::any::type_name;
+
+pub fn encode<V: Serialize + ?Sized>(value: &V) -> Result<Vec<u8>> {
+    inspect(value).map_err(failure::<V, _>("encode"))?;
+    rmp_serde::to_vec_named(value).map_err(failure::<V, _>("encode"))
+}
+
+pub fn decode<V: DeserializeOwned>(bytes: &[u8]) -> Result<V> {
+    rmp_serde::from_slice(bytes).map_err(failure::<V, _>("decode"))
+}
+
+pub fn failure<V: ?Sized, E: std::error::Error + Send + Sync + 'static>(
+    action: &'static str,
+) -> impl Fn(E) -> Error {
+    move |cause| Error::Serde { action, type_name: type_name::<V>(), cause: cause.into() }
+}

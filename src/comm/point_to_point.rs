@@ -5,7 +5,6 @@ use crate::{
     elements::{Element, Elements, ElementsMut},
     error::{Error, Result, check_rank},
     runtime::{Arrival, Call, Context, ElementType, Peer, Span, call},
-    sys::memory::zeroed_vec,
 };
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
@@ -216,9 +215,7 @@ impl Message {
 
     #[inline]
     pub fn receive_vec<T: Pod>(&self) -> Result<Vec<T>> {
-        let mut data = zeroed_vec(self.arrival.bytes / size_of::<T>())?;
-        self.receive_into(&mut data);
-        Ok(data)
+        self.context.receive_message_vec(self.peer, &self.arrival)
     }
 
     /// Keeps the `data` that was received for the next receive.

@@ -3,8 +3,12 @@
 use super::Peer;
 use crate::{
     error::Result,
-    sys::mpi::{Address, Communicator, Mode, Request},
+    sys::{
+        memory::Unfilled,
+        mpi::{Address, Communicator, Mode, Request},
+    },
 };
+use bytemuck::Pod;
 use std::ffi::c_int;
 
 /// What a message is for.
@@ -76,6 +80,17 @@ impl Network {
     /// Blocks, so it is only for a message that is known to have been sent.
     pub(super) fn receive(&self, from: &Peer, tag: Tag, into: &mut [u8]) {
         self.0.receive(from.rank, tag.raw(), into);
+    }
+
+    /// The same for as many messages of `chunk` bytes as fill `values`.
+    pub(super) fn receive_unfilled<T: Pod>(
+        &self,
+        from: &Peer,
+        tag: Tag,
+        values: Unfilled<T>,
+        chunk: usize,
+    ) -> Vec<T> {
+        self.0.receive_unfilled(from.rank, tag.raw(), values, chunk)
     }
 
     pub(super) fn start_barrier(&self) -> Request {

@@ -13,10 +13,13 @@ use super::{
 };
 use crate::{
     error::Result,
-    sys::mpi::{Address, Communicator, Mode, Request, Requests},
+    sys::{
+        memory::Unfilled,
+        mpi::{Address, Communicator, Mode, Request, Requests},
+    },
 };
 use buffering::Needs;
-use bytemuck::{bytes_of, bytes_of_mut};
+use bytemuck::{Pod, bytes_of, bytes_of_mut, cast_slice_mut};
 use inbox::{Inbox, cost_of};
 use signatures::{OurSignatures, SIGNATURE_TAGS, Signature, TheirSignatures};
 use std::{
@@ -252,6 +255,25 @@ impl Context {
                 None => {}
             }
         }
+    }
+
+    /// [`receive_message`](Self::receive_message) into a new vector, which is not zeroed first.
+    #[inline]
+    pub fn receive_message_vec<T: Pod>(&self, from: &Peer, arrival: &Arrival) -> Result<Vec<T>> {
+        let (room, chunk) = (Unfilled::new(arrival.bytes / size_of::<T>())?, self.message_chunk());
+        let values = match arrival.place {
+            Place::Short(tag) if arrival.bytes > 0 => {
+                self.messages.comm.receive_unfilled(from.rank, tag, room, chunk)
+            }
+            Place::Long => self.network.receive_unfilled(from, Tag::Body, room, chunk),
+            _ => {
+                let mut values = room.zeroed();
+                self.receive_message(from, arrival, cast_slice_mut(&mut values));
+                return Ok(values);
+            }
+        };
+        self.messages.count_as_taken(from, arrival);
+        Ok(values)
     }
 
     /// Keeps a message that was just received for the next receive.

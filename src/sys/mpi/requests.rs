@@ -1,10 +1,10 @@
 //! Nonblocking messages, and the one kind of queue that holds them.
 
 use super::{
-    Communicator, PROCMESH_IN_PLACE, byte, bytes_in, check, empty_status, environment, int,
-    procmesh_source, procmesh_tag, reduction::Operation,
+    Communicator, PROCMESH_IN_PLACE, byte, bytes_in, check, collectives::chunks, empty_status,
+    environment, int, procmesh_source, procmesh_tag, reduction::Operation,
 };
-use crate::sys::memory::{Buffer, Pool};
+use crate::sys::memory::{Buffer, Pool, Unfilled};
 use bytemuck::Pod;
 use mpi::ffi;
 use std::{cell::RefCell, collections::VecDeque, ffi::c_int, marker::PhantomData, mem};
@@ -263,6 +263,30 @@ impl Communicator {
             let status = ffi::RSMPI_STATUS_IGNORE;
             ffi::MPI_Recv(data.cast(), len, byte(), int(rank), tag, self.raw(), status)
         });
+    }
+
+    /// Fills `values` with messages of `chunk` bytes, the last of which may be shorter. Blocks, so it
+    /// is only for messages that are known to have been sent.
+    #[inline]
+    pub fn receive_unfilled<T: Pod>(
+        &self,
+        rank: usize,
+        tag: c_int,
+        mut values: Unfilled<T>,
+        chunk: usize,
+    ) -> Vec<T> {
+        let room = values.bytes();
+        for part in chunks(room.len(), chunk) {
+            let mut status = empty_status();
+            // SAFETY: the part lies within the room, and MPI refuses a longer message.
+            check(unsafe {
+                let (data, len) = (room.cast::<u8>().add(part.start).cast(), int(part.len()));
+                ffi::MPI_Recv(data, len, byte(), int(rank), tag, self.raw(), &mut status)
+            });
+            assert_eq!(bytes_in(&status), part.len(), "both ends cut alike");
+        }
+        // SAFETY: every part has been written, in full.
+        unsafe { values.filled() }
     }
 
     /// Receives a message that [`probe`](Self::probe) found.

@@ -1,7 +1,7 @@
 //! NumPy's `.npy` files, as one more layout of an array.
 
 mod handle;
-mod header;
+mod npy;
 mod read;
 mod runs;
 mod source;
@@ -9,6 +9,7 @@ mod version;
 mod write;
 
 pub use header::{NpyElement, NpyInfo};
+use npy::header;
 
 use crate::error::Error;
 use std::{io, path::Path};

@@ -20,7 +20,7 @@ const MOST_NESTING: usize = 4;
 /// An element type that `.npy` files can hold: integers up to 64 bits, floats, and complex numbers.
 pub trait NpyElement: Pod + sealed::Kind {}
 
-pub(super) mod sealed {
+pub(in crate::files) mod sealed {
     pub trait Kind {
         const KIND: char;
     }
@@ -69,7 +69,7 @@ pub struct NpyInfo {
     shape: Vec<usize>,
     dtype: String,
     is_fortran_order: bool,
-    pub(super) data_offset: u64,
+    pub(in crate::files) data_offset: u64,
 }
 
 impl NpyInfo {
@@ -97,11 +97,11 @@ impl NpyInfo {
         self.dtype.strip_prefix(['<', '>', '|', '=']).unwrap_or(&self.dtype)
     }
 
-    pub(super) fn is_byte_swapped(&self) -> bool {
+    pub(in crate::files) fn is_byte_swapped(&self) -> bool {
         self.dtype.starts_with(['<', '>']) && !self.dtype.starts_with(NATIVE_ORDER)
     }
 
-    pub(super) fn check_holds<T: NpyElement>(&self, path: &Path) -> Result<()> {
+    pub(in crate::files) fn check_holds<T: NpyElement>(&self, path: &Path) -> Result<()> {
         if self.holds::<T>() {
             return Ok(());
         }
@@ -119,7 +119,7 @@ impl NpyInfo {
     }
 
     /// Checks that a header is sound, and that a file of `found` bytes has all its data. Local.
-    pub(super) fn parse(path: &Path, start: &[u8], found: u64) -> Result<Self> {
+    pub(in crate::files) fn parse(path: &Path, start: &[u8], found: u64) -> Result<Self> {
         let refuse = |reason: String| Error::NotNpy { path: path.into(), reason };
         let check_length = |expected: u128| {
             (expected <= found.into()).then_some(()).ok_or(Error::Truncated {
@@ -157,7 +157,7 @@ impl NpyInfo {
 }
 
 /// A file's header, or enough of its start to tell why it has none.
-pub(super) fn read_header(file: &File) -> io::Result<Vec<u8>> {
+pub(in crate::files) fn read_header(file: &File) -> io::Result<Vec<u8>> {
     let mut start = Vec::new();
     file.take(12).read_to_end(&mut start)?;
     let rest = header_length(&start).unwrap_or(0).saturating_sub(start.len());
@@ -227,7 +227,7 @@ fn describe(code: &str) -> Option<String> {
 }
 
 /// The header of a row-major file in this machine's byte order.
-pub(super) fn header_for<T: NpyElement>(shape: &[usize]) -> Vec<u8> {
+pub(in crate::files) fn header_for<T: NpyElement>(shape: &[usize]) -> Vec<u8> {
     let order = if size_of::<T>() == 1 { '|' } else { NATIVE_ORDER };
     let type_descriptor = Value::String(format!("{order}{}", type_code::<T>()));
     Header { type_descriptor, layout: Layout::Standard, shape: shape.into() }

@@ -1,0 +1,3 @@
+//! NumPy's `.npy` format.
+
+pub mod header;

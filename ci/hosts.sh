@@ -12,11 +12,12 @@ if [ -z "${HOSTS_PROGRAM:-}" ]; then
     fi
     need ip iproute2
     need hostname hostname
-    need_numpy
+    need_hdf5
+    need_judges
     if [ "${1:-}" = --bench ]; then
-        HOSTS_PROGRAM="$(built bench --bench speed)"
+        HOSTS_PROGRAM="$(built bench --all-features --bench speed)"
     else
-        HOSTS_PROGRAM="$(built test --test mpi)"
+        HOSTS_PROGRAM="$(built test --all-features --test mpi)"
     fi
     HOSTS_PROGRAM="$HOSTS_PROGRAM" exec unshare --net --mount ci/hosts.sh "$@"
 fi

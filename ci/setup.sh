@@ -41,16 +41,38 @@ has_libclang() {
     return 1
 }
 
-need_numpy() {
-    local python
-    for python in python3 /usr/bin/python3; do
-        "$python" -c 'import numpy' 2>/dev/null && return
-    done
-    install_packages python3-numpy
-}
-
 # Where the scripts keep what they install without root.
 CACHE="${XDG_CACHE_HOME:-$HOME/.cache}/procmesh"
+
+# The serial HDF5, also where a parallel one is the default: that would bring an MPI of its own.
+need_hdf5() {
+    [ -z "${HDF5_DIR:-}" ] || return 0
+    need pkg-config pkg-config
+    pkg-config --exists hdf5-serial || { ! has apt-get && pkg-config --exists hdf5; } || install_packages libhdf5-dev
+    if pkg-config --exists hdf5-serial; then
+        mkdir -p "$CACHE/pkgconfig"
+        ln -sf "$(pkg-config --variable pcfiledir hdf5-serial)/hdf5-serial.pc" "$CACHE/pkgconfig/hdf5.pc"
+        export PKG_CONFIG_PATH="$CACHE/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}"
+    fi
+}
+
+# The programs that judge our files in the tests.
+need_judges() {
+    local python has_modules=no
+    for python in python3 /usr/bin/python3; do
+        "$python" -c 'import numpy, h5py, netCDF4' 2>/dev/null && has_modules=yes
+    done
+    [ $has_modules = yes ] || install_packages python3-numpy python3-h5py python3-netcdf4
+
+    # Debian's VTK has no XDMF reader. VTK's own package needs its dependencies only to draw.
+    export VTK_PYTHON="${VTK_PYTHON:-$CACHE/vtk/bin/python}"
+    if ! "$VTK_PYTHON" -c 'import vtkmodules.vtkIOXdmf2' 2>/dev/null; then
+        python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+        echo "Installing VTK from PyPI in $CACHE/vtk" >&2
+        python3 -m venv "$CACHE/vtk"
+        "$CACHE/vtk/bin/pip" install -q --no-deps 'vtk==9.*' >&2
+    fi
+}
 
 # need_conda FOLDER FILE PACKAGE...: installs from conda-forge, unless the folder has that file.
 need_conda() {

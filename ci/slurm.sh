@@ -16,11 +16,12 @@ if [ "${1:-}" != --inside ]; then
     need ip iproute2
     need hostname hostname
     need script bsdutils
-    need_numpy
+    need_hdf5
+    need_judges
     need_slurm
     cargo build --example tour
     TOUR="$(cd "$CARGO_TARGET_DIR" && pwd)/debug/examples/tour"
-    TESTS="$(built test --test mpi)"
+    TESTS="$(built test --all-features --test mpi)"
     # A short path, since Slurm's sockets go in here.
     WORK="$(mktemp -d /tmp/slurm.XXXXXX)"
     trap 'rm -rf "$WORK"' EXIT

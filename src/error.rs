@@ -1,6 +1,9 @@
 //! The crate's one error type.
 
-use std::{fmt, io, path::PathBuf};
+use std::{
+    fmt, io,
+    path::{Path, PathBuf},
+};
 
 /// The result of a procmesh call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -156,7 +159,7 @@ pub enum Error {
     #[error("{path:?} is not a readable .npy file: {reason}; write it with numpy.save")]
     NotNpy { path: PathBuf, reason: String },
 
-    /// A `.npy` file ends before its data does.
+    /// A file ends before its data does.
     #[error(
         "{path:?} is cut short: it has {found} bytes, and its header calls for {expected}; copy or write it again"
     )]
@@ -169,9 +172,23 @@ pub enum Error {
     )]
     FileChanged { path: PathBuf },
 
-    /// A `.npy` file holds another element type.
+    /// A file is not an HDF5 file, or HDF5 refuses what is asked of it.
+    #[error("cannot {action} the HDF5 file {path:?}: {reason}")]
+    Hdf5 { action: &'static str, path: PathBuf, reason: String },
+
+    /// A checkpoint is damaged, is from a later release, or is no longer there.
+    #[error("cannot use the checkpoint {path:?}: {reason}")]
+    BadCheckpoint { path: PathBuf, reason: String },
+
+    /// There is no such array, value, step or dataset. `known` lists some that there are.
+    #[error("{path:?} has no {what} {name}; it has [{}]", .known.join(", "))]
+    NotStored { path: PathBuf, what: &'static str, name: String, known: Vec<String> },
+
+    /// A file's elements do not all fit the type that is asked for, or are not numbers.
     #[error(
-        "{path:?} holds elements of type {found}, not {expected}; convert it with NumPy's astype, or ask NpyInfo what to read it as"
+        "{path:?} holds elements of type {found}, which cannot be read as {expected} without loss; \
+         read numbers as a type that holds them or allow the loss with Dataset::cast, \
+         and convert other elements with NumPy's astype"
     )]
     WrongElementType { path: PathBuf, expected: String, found: String },
 
@@ -190,6 +207,22 @@ pub enum Error {
          as in `srun --mpi=pmix`; to run alone, unset that variable"
     )]
     WrongLauncher { variable: &'static str, started: usize, library: String },
+}
+
+impl Error {
+    /// [`NotStored`](Self::NotStored), with the first of what is `known`.
+    pub(crate) fn not_stored<N: fmt::Debug>(
+        path: &Path,
+        what: &'static str,
+        name: N,
+        known: impl Iterator<Item = N>,
+    ) -> Self {
+        const SHOWN: usize = 20;
+        let mut known = known.map(|name| format!("{name:?}"));
+        let mut shown: Vec<String> = known.by_ref().take(SHOWN).collect();
+        shown.extend(known.next().map(|_| "…".into()));
+        Self::NotStored { path: path.into(), what, name: format!("{name:?}"), known: shown }
+    }
 }
 
 /// The same as `Display`, since this is what `unwrap` and a failing `main` print.

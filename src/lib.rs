@@ -70,7 +70,9 @@ pub use array::{Float, Number};
 pub use comm::{Combine, Comm, Max, Min, Product, Reduction, Sum, run, run_with_threading};
 pub use elements::{Element, Elements, ElementsMut};
 pub use error::{Error, Report, Result};
-pub use files::{NpyElement, NpyInfo};
+#[cfg(feature = "hdf5")]
+pub use files::write_hdf5;
+pub use files::{Checkpoint, Checkpoints, Dataset, NpyElement, NpyInfo, Output};
 pub use geometry::{
     Group, MeshDim, RankGrid, Shift, balanced_shape, default_names, shape_for_array,
 };

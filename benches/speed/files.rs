@@ -5,7 +5,7 @@ use crate::{
     timing::{Contender, Step, race, say, summary},
 };
 use procmesh::{
-    Comm, DistArray, Layout, ProcessMesh,
+    Checkpoints, Comm, DistArray, Layout, ProcessMesh,
     mpi::{ffi, traits::*},
     ndarray::Ix2,
 };
@@ -18,9 +18,14 @@ use std::{
 /// Where a `.npy` header of two axes ends.
 const DATA_OFFSET: ffi::MPI_Offset = 128;
 
-pub fn run(world: &Comm) -> anyhow::Result<()> {
+/// The start of a name for this run's files, in `BENCH_FOLDER` or in memory.
+pub fn scratch_stem(world: &Comm) -> anyhow::Result<String> {
     let folder = std::env::var("BENCH_FOLDER").unwrap_or("/dev/shm".into());
-    let stem = format!("{folder}/procmesh-bench-{}", world.broadcast_value(std::process::id(), 0)?);
+    Ok(format!("{folder}/procmesh-bench-{}", world.broadcast_value(std::process::id(), 0)?))
+}
+
+pub fn run(world: &Comm) -> anyhow::Result<()> {
+    let stem = scratch_stem(world)?;
     let (ours, theirs) = (format!("{stem}.npy"), format!("{stem}.raw"));
     let (mesh, mut ratios) = (ProcessMesh::balanced(world, ["p"])?, [(); 3].map(|()| Vec::new()));
     let columns = ["write a new file", "write over a file", "read"];
@@ -36,6 +41,8 @@ pub fn run(world: &Comm) -> anyhow::Result<()> {
         [100_000, 64],
         [500_000, 6],
         [64, 100_000],
+        [20, 7001],
+        [700, 20_011],
     ] {
         let layout = Layout::new(&mesh, shape, [None, Some("p")])?;
         let value = |(i, j)| (i * shape[1] + j) as f64;
@@ -73,7 +80,39 @@ pub fn run(world: &Comm) -> anyhow::Result<()> {
         .iter()
         .zip(ratios)
         .for_each(|(name, ratios)| say(world, format!("{name}: {}", summary(&ratios))));
-    Ok(())
+    many_small_arrays(world, &mesh, &stem)
+}
+
+/// One checkpoint against a `write_npy` for each array. Both make new files.
+fn many_small_arrays(world: &Comm, mesh: &ProcessMesh, folder: &str) -> anyhow::Result<()> {
+    let checkpoints = Checkpoints::open(world, folder)?;
+    for side in [8, 40, 128] {
+        let layout = Layout::new(mesh, [side, side], [None, Some("p")])?;
+        let array = DistArray::from_fn(&layout, |(i, j)| (i + j) as f64)?;
+        let contender = |is_checkpoint: bool| -> Contender {
+            let (array, checkpoints) = (&array, &checkpoints);
+            let names = Vec::from_iter((0..100).map(|index| format!("array{index}")));
+            Box::new(move |step| match step {
+                Step::Prepare(_) if world.rank() == 0 => {
+                    fs::remove_dir_all(folder).and_then(|()| fs::create_dir(folder)).unwrap()
+                }
+                Step::Run if is_checkpoint => checkpoints
+                    .save(0, |out| Ok(names.iter().try_for_each(|name| out.array(name, array))?))
+                    .unwrap(),
+                Step::Run => names
+                    .iter()
+                    .for_each(|name| array.write_npy(format!("{folder}/{name}")).unwrap()),
+                _ => {}
+            })
+        };
+        let times = race(world, &mut [contender(false), contender(true)]);
+        let (apart, ratio) = (times[0], times[0] / times[1]);
+        say(
+            world,
+            format!("100 arrays of {side}²: {apart:.0} µs by write_npy, a checkpoint {ratio:.2}x"),
+        );
+    }
+    Ok(if world.rank() == 0 { fs::remove_dir_all(folder) } else { Ok(()) }?)
 }
 
 /// Over an earlier file this writes in place, which needs no new pages but is not safe.

@@ -8,6 +8,8 @@ mod collectives;
 mod everyday;
 mod files;
 mod forms;
+#[cfg(feature = "hdf5")]
+mod hdf5;
 mod movement;
 mod nodes;
 mod reductions;
@@ -29,6 +31,8 @@ fn main() -> std::process::ExitCode {
         "random" => movement::run(world, &chosen(cases::random(world.size(), seed))),
         "strided" => movement::run(world, &chosen(cases::strided(world.size(), seed))),
         "files" => files::run(world),
+        #[cfg(feature = "hdf5")]
+        "hdf5" => hdf5::run(world),
         "collectives" => collectives::run(world),
         "everyday" => everyday::run(world),
         "nodes" => nodes::run(world),
@@ -37,7 +41,7 @@ fn main() -> std::process::ExitCode {
         "reductions" => reductions::run(world),
         "scale" => scale::run(world),
         other => anyhow::bail!(
-            "no section {other}; use listed, random, strided, files, collectives, everyday, nodes, \
+            "no section {other}; use listed, random, strided, files, hdf5, collectives, everyday, nodes, \
              solvers, reductions, forms or scale"
         ),
     })

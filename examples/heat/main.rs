@@ -2,19 +2,18 @@
 //! picture. The field is the same, bit for bit, on any number of ranks.
 //!
 //! ```text
-//! mpiexec -n 4 heat --shape 96,128,128 --steps 500 --checkpoint u.npy --every 100
-//! mpiexec -n 7 heat --start u.npy --after 500 --steps 500 --png u.png
+//! mpiexec -n 4 heat --shape 96,128,128 --steps 500 --checkpoints run --every 100
+//! mpiexec -n 7 heat --steps 1000 --checkpoints run --resume --png u.png
 //! ```
 
 mod picture;
 mod progress;
-mod start;
 mod stencil;
 
 use anyhow::{Result, bail, ensure};
 use clap::Parser;
 use procmesh::{
-    Comm, DistArray, Layout, NpyInfo, ProcessMesh, default_names,
+    Checkpoint, Checkpoints, Comm, Dataset, DistArray, Layout, ProcessMesh, default_names,
     ndarray::{Dimension, IntoDimension},
 };
 use progress::Progress;
@@ -27,27 +26,30 @@ struct Options {
     /// Cells along each of 2 or 3 axes, for a field that starts as a hot ball
     #[arg(long, value_delimiter = ',', default_value = "192,256")]
     shape: Vec<usize>,
-    /// Start from this .npy file of floats or integers, such as a checkpoint
+    /// Start from this .npy file
     #[arg(long, value_name = "FILE", conflicts_with = "shape")]
     start: Option<String>,
-    /// Steps that the start field has behind it, so that a restart counts on from there
-    #[arg(long, value_name = "STEPS", default_value_t = 0, requires = "start")]
-    after: u32,
-    /// Steps to take
+    /// The step to stop at
     #[arg(long, default_value_t = 500)]
-    steps: u32,
+    steps: u64,
     /// Diffusivity * time step / spacing^2; at most 1/4 in 2-D and 1/6 in 3-D
     #[arg(long, default_value_t = 0.15)]
     rate: f64,
     /// Wrap around at the edges, rather than hold the outside at zero
     #[arg(long)]
     periodic: bool,
-    /// Write the field to this .npy file at the end; {step} in its name becomes the step
-    #[arg(long, value_name = "FILE", value_parser = output_path)]
-    checkpoint: Option<String>,
-    /// Also write the checkpoint every so many steps
-    #[arg(long, value_name = "STEPS", requires = "checkpoint")]
+    /// Save the last step in this folder, whose index.xdmf ParaView opens
+    #[arg(long, value_name = "FOLDER")]
+    checkpoints: Option<String>,
+    /// Also save a checkpoint every so many steps
+    #[arg(long, value_name = "STEPS", requires = "checkpoints")]
     every: Option<NonZeroU64>,
+    /// Go on from the latest checkpoint, if there is one
+    #[arg(long, requires = "checkpoints")]
+    resume: bool,
+    /// Write the result to this .npy file
+    #[arg(long, value_name = "FILE", value_parser = output_path)]
+    output: Option<String>,
     /// Draw the result, or the middle plane of its first axis, in this PNG file
     #[arg(long, value_name = "FILE", value_parser = output_path)]
     png: Option<String>,
@@ -64,16 +66,60 @@ fn output_path(text: &str) -> Result<String> {
 fn main() -> ExitCode {
     let options = Options::parse();
     procmesh::run(|world| {
-        let shape = match &options.start {
-            Some(path) => NpyInfo::read(world, path)?.shape().to_vec(),
-            None => options.shape.clone(),
+        let checkpoints = options
+            .checkpoints
+            .as_ref()
+            .map(|folder| Checkpoints::open(world, folder))
+            .transpose()?;
+        let latest = match &checkpoints {
+            Some(checkpoints) if options.resume => checkpoints.latest()?,
+            _ => None,
+        };
+        let field = match &latest {
+            Some(latest) => Some(field_to_resume(latest, &options)?),
+            None => options.start.as_ref().map(Dataset::npy),
+        };
+        let shape = field.as_ref().map_or(Ok(options.shape.clone()), |field| field.shape(world))?;
+        let run = Run {
+            options: &options,
+            checkpoints,
+            field,
+            first: latest.map_or(0, |latest| latest.step()),
         };
         ensure!(!shape.contains(&0), "the field's shape {shape:?} has no cells");
         match shape[..] {
-            [ny, nx] => simulate(world, [ny, nx], &options),
-            [nz, ny, nx] => simulate(world, [nz, ny, nx], &options),
+            [ny, nx] => simulate(world, [ny, nx], run),
+            [nz, ny, nx] => simulate(world, [nz, ny, nx], run),
             _ => bail!("the field must have 2 or 3 axes, but its shape is {shape:?}"),
         }
+    })
+}
+
+struct Run<'a> {
+    options: &'a Options,
+    checkpoints: Option<Checkpoints>,
+    /// The field to start from, and the steps that it has behind it.
+    field: Option<Dataset>,
+    first: u64,
+}
+
+fn field_to_resume(latest: &Checkpoint, options: &Options) -> Result<Dataset> {
+    let (rate, periodic): (f64, bool) = (latest.value("rate")?, latest.value("periodic")?);
+    ensure!(
+        (rate, periodic) == (options.rate, options.periodic),
+        "the checkpoint was made with --rate {rate}, and {} --periodic; give the same",
+        if periodic { "with" } else { "without" }
+    );
+    Ok(latest.dataset("u")?)
+}
+
+/// One within an ellipse or ellipsoid half as wide as the grid, and zero outside it.
+fn hot_ball<D: Dimension>(layout: &Layout<D>) -> procmesh::Result<DistArray<f64, D>> {
+    DistArray::from_fn(layout, |index| {
+        let index = index.into_dimension();
+        let from_centre = |(axis, &len)| (index[axis] as f64 + 0.5) / len as f64 - 0.5;
+        let squared: f64 = layout.shape().iter().enumerate().map(from_centre).map(|x| x * x).sum();
+        f64::from(squared.sqrt() < 0.25)
     })
 }
 
@@ -81,12 +127,13 @@ fn main() -> ExitCode {
 fn simulate<D: Dimension, const N: usize>(
     world: &Comm,
     shape: [usize; N],
-    options: &Options,
+    Run { options, checkpoints, field, first }: Run,
 ) -> Result<()>
 where
     [usize; N]: IntoDimension<Dim = D>,
 {
-    let &Options { rate, steps, .. } = options;
+    let (rate, last) = (options.rate, options.steps.max(first));
+    let steps = last - first;
     ensure!(
         rate > 0.0 && rate <= 0.5 / N as f64,
         "--rate {rate} is not stable in {N}-D; keep it above 0 and at most 1/{}",
@@ -97,23 +144,26 @@ where
         .with_halo(1)
         .faces_only()
         .with_periodic([options.periodic; N]);
-    let mut u = match &options.start {
-        Some(path) => start::from_file(&layout, path)?,
-        None => start::hot_ball(&layout)?,
+    let mut u = match field {
+        Some(field) => DistArray::read(&layout, field)?,
+        None => hot_ball(&layout)?,
     };
     let mut next = DistArray::zeros(&layout)?;
 
-    let mut progress = Progress::new("step", steps.into(), world.rank() == 0);
+    let mut progress = Progress::new("step", steps, world.rank() == 0);
     let save = |u: &DistArray<f64, D>, step: u64, progress: &Progress| -> Result<()> {
-        if let Some(pattern) = &options.checkpoint {
-            let path = pattern.replace("{step}", &step.to_string());
-            u.write_npy(&path)?;
-            progress.say(&format!("wrote step {step} to {path}"));
+        if let Some(checkpoints) = &checkpoints {
+            checkpoints.save(step, |out| {
+                out.array("u", u)?;
+                out.value("rate", &rate)?;
+                out.value("periodic", &options.periodic)?;
+                Ok(())
+            })?;
+            progress.say(&format!("saved step {step}"));
         }
         Ok(())
     };
 
-    let (first, last) = (u64::from(options.after), u64::from(options.after) + u64::from(steps));
     world.barrier()?;
     let clock = Instant::now();
     for step in first + 1..=last {
@@ -128,6 +178,9 @@ where
     let seconds = clock.elapsed().as_secs_f64();
 
     save(&u, last, &progress)?;
+    if let Some(path) = &options.output {
+        u.write_npy(path)?;
+    }
     if let Some(path) = &options.png {
         picture::draw(&u, path)?;
         progress.say(&format!("drew step {last} in {path}"));

@@ -189,7 +189,7 @@ impl<T: Element, D: Dimension> DistArray<T, D> {
         self.storage.window()
     }
 
-    pub(super) fn number(&self) -> u64 {
+    pub(crate) fn number(&self) -> u64 {
         self.number
     }
 }

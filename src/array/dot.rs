@@ -70,7 +70,7 @@ impl<D: Dimension> Layout<D> {
 
     fn check_lines_up_with(&self, other: &Self) -> Result<()> {
         check_shape("the other array", self.shape(), other.shape())?;
-        if self.0.region == other.0.region && self.holds_original() == other.holds_original() {
+        if self.0.region == other.0.region && self.0.holds_original() == other.0.holds_original() {
             return Ok(());
         }
         Err(Error::Invalid {

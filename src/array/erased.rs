@@ -3,6 +3,7 @@
 use super::split::check_cells;
 use crate::{
     elements::Element,
+    elements::without_ghosts,
     error::{Brief, Result, check_count, check_limit, check_shape},
     geometry::{
         Cuts, Dims, Distribution, Halo, Owners, Region, digest, draw_table, padded, shape_of,
@@ -12,7 +13,7 @@ use crate::{
     sys::{memory::RawView, mpi::Window},
     transfer::{Endpoint, PlanCache},
 };
-use ndarray::{ArrayRef, Dimension};
+use ndarray::{ArrayBase, ArrayRef, Dimension, RawData};
 use std::{
     cell::OnceCell,
     fmt,
@@ -31,7 +32,7 @@ pub struct ErasedLayout {
     pub(super) is_shared: bool,
     pub shape: Dims,
     /// Our block, in global indices.
-    pub(super) region: Region,
+    pub region: Region,
     /// The same with its ghosts, which may lie outside the array.
     pub(super) padded_region: Box<[Range<isize>]>,
     pub(super) local_shape: Dims,
@@ -103,6 +104,24 @@ impl ErasedLayout {
         self.check(block.element)?;
         let origin = self.margins(block.view.shape())?;
         Ok(Endpoint { view: block.view, origin, window: block.window })
+    }
+
+    /// The cells of this rank's block, which may come with its ghosts.
+    #[inline]
+    pub fn cells<S: RawData, D: Dimension>(
+        &self,
+        block: ArrayBase<S, D>,
+    ) -> Result<ArrayBase<S, D>> {
+        self.check(ElementType::of::<S::Elem>())?;
+        let margins = self.margins(block.shape())?;
+        Ok(without_ghosts(block, margins))
+    }
+
+    /// Whether this rank is a member, and in replica 0.
+    pub fn holds_original(&self) -> bool {
+        let (mesh, blocks) = (&self.mesh, &self.distribution);
+        let is_first = || blocks.place(mesh.process_id()).is_some_and(|place| place.replica == 0);
+        mesh.is_member() && (blocks.replicas() == 1 || is_first())
     }
 
     /// The ghosts around an array of this shape, which must be our block's with or without them.

@@ -95,7 +95,7 @@ impl<D: RemoveAxis> Layout<D> {
     ) -> Result<Array<T, D::Smaller>> {
         let (layout, element) = (&*self.0, ElementType::of::<T>());
         let call = call!("reduce_axis", axis, op, element, layout; [layout.in_call(number), None]);
-        let own_part = self.check_axis(axis).and_then(|()| self.cells(block)).map(|cells| {
+        let own_part = self.check_axis(axis).and_then(|()| self.0.cells(block)).map(|cells| {
             let (blocks, mut holders) = (&layout.distribution, Vec::new());
             if let Some(mut place) = blocks.place(self.mesh().process_id()) {
                 for (index, len) in blocks.axes[axis].sizes().enumerate() {
@@ -154,7 +154,7 @@ impl<D: Dimension> Layout<D> {
     ) -> Result<Array<T, D>> {
         let (from, to, element) = (&*self.0, &*to.0, ElementType::of::<T>());
         let call = call!("reduce_replicas", op, element, from, to; [from.in_call(number), None]);
-        let own_part = from.check_target(to).and_then(|()| self.cells(block)).map(|cells| {
+        let own_part = from.check_target(to).and_then(|()| self.0.cells(block)).map(|cells| {
             let (blocks, mut holders) = (&from.distribution, Vec::new());
             if let Some(place) = blocks.place(self.mesh().process_id()) {
                 let ids =

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     comm::{Max, Min, Payload, Reduction, Sum, narrowed},
-    elements::{Element, without_ghosts},
+    elements::Element,
     error::Result,
     runtime::{Call, ElementType, call},
     sys::memory::vectorized,
@@ -88,23 +88,8 @@ impl<D: Dimension> Layout<D> {
         block: ArrayView<'a, T, D>,
     ) -> Result<Option<ArrayView<'a, T, D>>> {
         let team = self.mesh().member_team()?;
-        let cells = self.cells(block).map_err(|error| team.refuse(call, error))?;
-        Ok((self.holds_original() && !cells.is_empty()).then_some(cells))
-    }
-
-    /// The cells of this rank's block, which may come with its ghosts.
-    #[inline]
-    pub(super) fn cells<'a, T>(&self, block: ArrayView<'a, T, D>) -> Result<ArrayView<'a, T, D>> {
-        self.0.check(ElementType::of::<T>())?;
-        let margins = self.0.margins(block.shape())?;
-        Ok(without_ghosts(block, margins))
-    }
-
-    /// Whether this rank is a member, and in replica 0.
-    pub(super) fn holds_original(&self) -> bool {
-        let (mesh, blocks) = (self.mesh(), &self.0.distribution);
-        let is_first = || blocks.place(mesh.process_id()).is_some_and(|place| place.replica == 0);
-        mesh.is_member() && (blocks.replicas() == 1 || is_first())
+        let cells = self.0.cells(block).map_err(|error| team.refuse(call, error))?;
+        Ok((self.0.holds_original() && !cells.is_empty()).then_some(cells))
     }
 }
 

@@ -6,6 +6,8 @@
 mod inspect;
 pub mod json;
 
+pub use rmpv::Value as Tree;
+
 use crate::error::{Error, Result};
 use inspect::inspect;
 use serde::{Serialize, de::DeserializeOwned};
@@ -20,7 +22,22 @@ pub fn decode<V: DeserializeOwned>(bytes: &[u8]) -> Result<V> {
     rmp_serde::from_slice(bytes).map_err(failure::<V, _>("decode"))
 }
 
-pub fn failure<V: ?Sized, E: std::error::Error + Send + Sync + 'static>(
+/// A value as a tree that can be looked at.
+pub fn to_tree<V: Serialize + ?Sized>(value: &V) -> Result<Tree> {
+    rmpv::decode::read_value(&mut &encode(value)?[..]).map_err(failure::<V, _>("encode"))
+}
+
+pub fn from_tree<V: DeserializeOwned>(tree: &Tree) -> Result<V> {
+    decode(&bytes_of_tree(tree))
+}
+
+pub fn bytes_of_tree(tree: &Tree) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    rmpv::encode::write_value(&mut bytes, tree).expect("memory takes any value");
+    bytes
+}
+
+fn failure<V: ?Sized, E: std::error::Error + Send + Sync + 'static>(
     action: &'static str,
 ) -> impl Fn(E) -> Error {
     move |cause| Error::Serde { action, type_name: type_name::<V>(), cause: cause.into() }

@@ -1,6 +1,9 @@
 //! One rank's reads and writes of a file that it holds open.
 
-use crate::sys::{file_system::with_range_lock, mpi::MpiFile};
+use crate::sys::{
+    file_system::{start_writing_back, with_range_lock},
+    mpi::MpiFile,
+};
 use std::{
     fs::{self, File, Metadata},
     io,
@@ -9,39 +12,43 @@ use std::{
 };
 
 /// MPI-IO where it can open the very same file, and the system's own calls where it cannot.
-pub enum Handle<'a> {
-    Mpi(MpiFile),
-    System(&'a File),
+pub struct Handle<'a> {
+    file: &'a File,
+    mpi: Option<MpiFile>,
 }
 
 impl<'a> Handle<'a> {
     /// `file` was opened from `path`. Local.
     pub fn new(file: &'a File, path: &Path, to_write: bool) -> Self {
-        open_same_file(file, path, to_write).map_or(Self::System(file), Self::Mpi)
+        Self { file, mpi: open_same_file(file, path, to_write) }
+    }
+
+    /// For one of many files that are synced together. Opening each in MPI would take longer than
+    /// writing a small one.
+    pub fn without_mpi(file: &'a File) -> Self {
+        Self { file, mpi: None }
     }
 
     pub fn read_at(&self, offset: u64, data: &mut [u8]) -> io::Result<()> {
-        match self {
-            Self::Mpi(file) => file.read_at(offset, data),
-            Self::System(file) => file.read_exact_at(data, offset),
+        match &self.mpi {
+            Some(file) => file.read_at(offset, data),
+            None => self.file.read_exact_at(data, offset),
         }
     }
 
     pub fn write_at(&self, offset: u64, data: &[u8]) -> io::Result<()> {
-        match self {
-            Self::Mpi(file) => file.write_at(offset, data),
+        let (file, len) = (self.file, data.len());
+        match &self.mpi {
+            Some(file) => file.write_at(offset, data)?,
             // Without a lock, NFS may write back whole pages, over the ends of other hosts' runs.
-            Self::System(file) => {
-                with_range_lock(file, offset, data.len(), || file.write_all_at(data, offset))
-            }
+            None => with_range_lock(file, offset, len, || file.write_all_at(data, offset))?,
         }
+        start_writing_back(file, offset, len);
+        Ok(())
     }
 
     pub fn sync(&self) -> io::Result<()> {
-        match self {
-            Self::Mpi(file) => file.sync(),
-            Self::System(file) => file.sync_all(),
-        }
+        self.mpi.as_ref().map_or_else(|| self.file.sync_all(), MpiFile::sync)
     }
 }
 

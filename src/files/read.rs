@@ -1,166 +1,230 @@
-//! Reading a file into any layout.
+//! Reading a dataset into any layout.
 
 use super::{
-    NpyElement, NpyInfo,
-    handle::Handle,
+    Dataset,
+    dataset::Selection,
+    element::{Dtype, NpyElement, shape_in_file},
     io_error,
-    runs::Runs,
+    region_reader::{PAGE_BYTES, Reading, RegionReader},
+    runs::{LEAST_SHARE_BYTES, Runs, blocks_suit_the_file},
     source::{ATTEMPTS, Source},
+    stored::Place,
 };
 use crate::{
-    array::{Block, DistArray, ErasedLayout, Layout},
-    comm::{Comm, Min},
+    array::{DistArray, ErasedLayout, Layout},
+    comm::Comm,
     error::{Error, Result, check_shape},
-    runtime::{ElementType, Team, call},
+    runtime::{Call, ElementType, call, profile},
     sys::memory::{RawView, zeroed_vec},
     transfer::Endpoint,
 };
-use ndarray::{ArrayViewMut, Dimension};
-use std::{fs::File, path::Path};
+use ndarray::{ArrayViewMut, ArrayViewMutD, Dimension};
+use std::path::Path;
 
 impl<T: NpyElement, D: Dimension> DistArray<T, D> {
-    /// Reads a `.npy` file of the layout's shape and this element type, in C or Fortran order and
-    /// either byte order. Collective over the mesh. [`NpyInfo`] tells what a file holds.
+    /// Reads a [`Dataset`] of the layout's shape, and no more of its file. Collective over the mesh.
     ///
-    /// The array is one version of the file, even if another program replaces it meanwhile.
+    /// Its numbers are converted if nothing can be lost, or if [`Dataset::cast`] allows it. The array
+    /// is one version of the file, even if another program replaces it meanwhile.
     #[doc(alias = "MPI_File_read_all", alias = "load")]
-    pub fn read_npy(layout: &Layout<D>, path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        // The file goes first, so that a wrong one is named before memory is taken for it.
-        let reader = layout
-            .mesh()
-            .team()
-            .map(|team| Reader::open::<T>(team, &layout.0, path, 0, Ok(())))
-            .transpose()?;
-        let mut array = Self::allocate("read_npy", layout, Ok(()))?;
-        if let Some(reader) = reader {
-            array.writing(|_, block| reader.read::<T>(block))?;
-        }
-        Ok(array)
+    pub fn read(layout: &Layout<D>, dataset: Dataset) -> Result<Self> {
+        Self::read_new("read", layout, &dataset)
     }
 
-    /// [`read_npy`](Self::read_npy) over this array's cells. Collective over the mesh.
+    /// [`read`](Self::read) over this array's cells. Collective over the mesh.
     ///
     /// A wrong or cut file changes nothing. The array is left partly read only with the error of a
-    /// disk that fails midway, or with [`Error::FileChanged`].
+    /// disk or a chunk that fails midway, or with [`Error::FileChanged`].
+    pub fn read_from(&mut self, dataset: Dataset) -> Result<()> {
+        let (layout, number) = (self.layout().clone(), self.number());
+        read_into("read", &layout.0, self.padded_mut().into_dyn(), number, &dataset)
+    }
+
+    /// [`read`](Self::read) of a whole `.npy` file, in C or Fortran order and either byte order.
+    /// Collective over the mesh. [`NpyInfo`](crate::NpyInfo) tells what a file holds.
+    pub fn read_npy(layout: &Layout<D>, path: impl AsRef<Path>) -> Result<Self> {
+        Self::read_new("read_npy", layout, &Dataset::npy(path))
+    }
+
+    /// [`read_from`](Self::read_from) a whole `.npy` file. Collective over the mesh.
     pub fn read_npy_into(&mut self, path: impl AsRef<Path>) -> Result<()> {
-        self.writing(|layout, block| read_into::<T>(&layout.0, block, path.as_ref()))
+        let (layout, number) = (self.layout().clone(), self.number());
+        read_into("read_npy", &layout.0, self.padded_mut().into_dyn(), number, &Dataset::npy(path))
+    }
+
+    fn read_new(name: &'static str, layout: &Layout<D>, dataset: &Dataset) -> Result<Self> {
+        let _span = layout.mesh().span(name);
+        // The file goes first, so that a wrong one is named before memory is taken for it.
+        let open = || Reader::open::<T>(name, &layout.0, dataset, 0, Ok(()));
+        let reader = layout.mesh().is_member().then(open).transpose()?;
+        let mut array = Self::allocate(name, layout, Ok(()))?;
+        if let Some(reader) = reader {
+            reader.read(array.local_mut().into_dyn())?;
+        }
+        Ok(array)
     }
 }
 
 impl<D: Dimension> Layout<D> {
+    /// [`DistArray::read_from`] on the caller's own block. Collective over the mesh.
+    pub fn read_into<T: NpyElement>(
+        &self,
+        block: ArrayViewMut<'_, T, D>,
+        dataset: Dataset,
+    ) -> Result<()> {
+        read_into("read", &self.0, block.into_dyn(), 0, &dataset)
+    }
+
     /// [`DistArray::read_npy_into`] on the caller's own block. Collective over the mesh.
     pub fn read_npy_into<T: NpyElement>(
         &self,
-        mut block: ArrayViewMut<'_, T, D>,
+        block: ArrayViewMut<'_, T, D>,
         path: impl AsRef<Path>,
     ) -> Result<()> {
-        read_into::<T>(&self.0, Block::writing(&mut block), path.as_ref())
+        read_into("read_npy", &self.0, block.into_dyn(), 0, &Dataset::npy(path))
     }
 }
 
-fn read_into<T: NpyElement>(layout: &ErasedLayout, block: Block, path: &Path) -> Result<()> {
-    let fits = layout.endpoint(&block).map(drop);
-    let Some(team) = layout.mesh.team() else { return fits };
-    Reader::open::<T>(team, layout, path, block.number, fits)?.read::<T>(block)
+fn read_into<T: NpyElement>(
+    name: &'static str,
+    layout: &ErasedLayout,
+    mut block: ArrayViewMutD<T>,
+    number: u64,
+    dataset: &Dataset,
+) -> Result<()> {
+    let _span = layout.mesh.span(name);
+    let fits = layout.cells(block.view_mut()).map(drop);
+    if !layout.mesh.is_member() {
+        return fits;
+    }
+    Reader::open::<T>(name, layout, dataset, number, fits)?.read(layout.cells(block)?)
 }
 
 /// A read that the members have agreed on, of a file that fits the layout.
 struct Reader<'a> {
-    team: &'a Team,
+    name: &'static str,
     comm: Comm,
     layout: &'a ErasedLayout,
-    path: &'a Path,
+    dataset: &'a Dataset,
     source: Source,
+    dtype: Dtype,
+    selection: Selection,
 }
 
 impl<'a> Reader<'a> {
     fn open<T: NpyElement>(
-        team: &'a Team,
+        name: &'static str,
         layout: &'a ErasedLayout,
-        path: &'a Path,
+        dataset: &'a Dataset,
         number: u64,
         check: Result<()>,
     ) -> Result<Self> {
         let element = ElementType::of::<T>();
-        let call = call!("read_npy", path, element, layout; [None, layout.in_call(number)]);
-        team.agree(&call, check)?;
+        let call = call!(name, dataset, element, layout; [None, layout.in_call(number)]);
+        layout.mesh.member_team()?.agree(&call, check.and_then(|()| layout.check(element)))?;
+        Self::open_fitting::<T>(name, layout, dataset)
+    }
+
+    /// All ranks judge the same header, so all come to the same result.
+    fn open_fitting<T: NpyElement>(
+        name: &'static str,
+        layout: &'a ErasedLayout,
+        dataset: &'a Dataset,
+    ) -> Result<Self> {
         let comm = layout.mesh.comm()?;
-        let source = open_fitting::<T>(&comm, layout, path)?;
-        Ok(Self { team, comm, layout, path, source })
+        let source = Source::open(&comm, dataset)?;
+        let dtype = source.stored.check_readable_as::<T>(&dataset.path, dataset.may_lose)?;
+        let selection = dataset.select(&source.stored.shape, T::axes().len())?;
+        check_shape(
+            &format!("{dataset:?}"),
+            &shape_in_file::<T>(&layout.shape),
+            &selection.shape(),
+        )?;
+        Ok(Self { name, comm, layout, dataset, source, dtype, selection })
     }
 
     /// Starts again if the file changes meanwhile, since the array may then hold two versions.
-    fn read<T: NpyElement>(mut self, block: Block) -> Result<()> {
+    fn read<T: NpyElement>(mut self, mut cells: ArrayViewMutD<T>) -> Result<()> {
+        let path = &self.dataset.path;
+        profile::add_bytes(cells.len() * size_of::<T>());
         for _ in 0..ATTEMPTS {
-            let outcome = self.read_once::<T>(block);
-            if !self.source.has_changed(&self.comm, self.path)? {
+            let outcome = self.read_once(cells.view_mut());
+            if !self.source.has_changed(&self.comm, path)? {
                 return outcome;
             }
-            match open_fitting::<T>(&self.comm, self.layout, self.path) {
-                Ok(source) => self.source = source,
+            match Self::open_fitting::<T>(self.name, self.layout, self.dataset) {
+                Ok(reader) => self = reader,
                 // Its writer is not done, or writes another array.
                 Err(_) => break,
             }
         }
-        Err(Error::FileChanged { path: self.path.into() })
+        Err(Error::FileChanged { path: path.clone() })
     }
 
-    fn read_once<T: NpyElement>(&self, block: Block) -> Result<()> {
-        let Self { team, layout, path, source: Source { info, .. }, .. } = self;
-        let call = call!("read_npy", path);
-        let (runs, own_file) = self.deal_shares(size_of::<T>())?;
-        let ready =
-            layout.endpoint(&block).and_then(|to| Ok((to, zeroed_vec::<T>(runs.buffer_len())?)));
-        let (to, mut buffer) = team.agree(&call, ready)?;
-        let file = self.source.file.as_ref().or(own_file.as_ref());
-        let file = file.map(|file| Handle::new(file, path, false));
+    fn read_once<T: NpyElement>(&self, cells: ArrayViewMutD<T>) -> Result<()> {
+        let Self { name, layout, dataset, source: Source { stored, .. }, dtype, selection, .. } =
+            self;
+        let reading =
+            Reading { stored, dtype: *dtype, selection, chunk_limit: self.comm.chunk_limit() };
+        let (call, members) = (call!(*name, dataset), layout.mesh.ids());
+        let deal_to =
+            |ids| Runs::new(layout, ids, reading.element_bytes::<T>(), stored.is_fortran_order);
+        let mut runs = Some(deal_to(members)?).filter(|_| !self.reads_own_blocks());
 
+        // Each rank with a share opens the file, which the first has done already. If one of them
+        // finds another version, the first reads alone. Trying again might never end: a writer may
+        // be faster than we are, and hosts may have stale caches or their own copies.
+        let has_share = runs.as_ref().map_or(!cells.is_empty(), Runs::has_share);
+        let must_open = has_share && self.source.opened.is_none();
+        let mut own = must_open.then(|| self.source.open_again(dataset)).flatten();
+        if self.comm.any(must_open && own.is_none())? {
+            (runs, own) = (Some(deal_to(&members[..1])?), None);
+        }
+        let opened = self.source.opened.as_ref().or(own.as_ref());
+        let reader = opened.map(|opened| RegionReader::new(&reading, opened, &dataset.path));
+        match (runs, reader) {
+            (Some(runs), reader) => self.read_in_runs(&call, &runs, reader, cells),
+            (None, Some(mut reader)) if has_share => {
+                let read = reader.read_block(&layout.region, cells);
+                self.comm.agree(&call, read.map_err(io_error("read", &dataset.path)))
+            }
+            (None, _) => self.comm.agree(&call, Ok(())),
+        }
+    }
+
+    /// Otherwise ranks read runs that are contiguous in the file, and pass their cells on.
+    fn reads_own_blocks(&self) -> bool {
+        let stored = &self.source.stored;
+        // Ranks on one node share the system's cache, so their short reads cost the disk nothing.
+        let least_bytes =
+            if self.comm.team().is_on_node() { PAGE_BYTES } else { LEAST_SHARE_BYTES };
+        let suits = || {
+            blocks_suit_the_file(self.layout, self.dtype.size, stored.is_fortran_order, least_bytes)
+        };
+        // Runs would cut across chunks, and decompress each many times.
+        matches!(stored.place, Place::InChunks(_))
+            || (self.layout.distribution.replicas() == 1 && suits())
+    }
+
+    fn read_in_runs<T: NpyElement>(
+        &self,
+        call: &Call,
+        runs: &Runs,
+        mut reader: Option<RegionReader>,
+        mut cells: ArrayViewMutD<T>,
+    ) -> Result<()> {
+        let mut buffer = self.comm.agree(call, zeroed_vec::<T>(runs.buffer_len()))?;
+        let to = Endpoint::plain(RawView::writing(&mut cells));
         for round in runs.rounds() {
-            let bytes: &mut [u8] = bytemuck::cast_slice_mut(runs.run(&round, &mut buffer));
-            let read = file
-                .as_ref()
-                .filter(|_| !bytes.is_empty())
-                .map_or(Ok(()), |file| file.read_at(info.data_offset + round.offset, bytes));
-            to_native_order::<T>(info, bytes);
-            team.agree(&call, read.map_err(io_error("read", path)))?;
+            let read =
+                reader.as_mut().zip(round.region.as_ref()).map_or(Ok(()), |(reader, region)| {
+                    reader.read(region, runs.run(&round, &mut buffer))
+                });
+            self.comm.agree(call, read.map_err(io_error("read", &self.dataset.path)))?;
             let run = runs.view(&round, &mut buffer);
             let from = Endpoint::plain(RawView::reading(&run));
-            layout.move_once(&call, &round.runs, &layout.distribution, &from, &to)?;
+            self.layout.move_once(call, &round.runs, &self.layout.distribution, &from, &to)?;
         }
         Ok(())
-    }
-
-    /// Each rank with a share opens the file, which the first has done already.
-    ///
-    /// If one of them finds another version, the first rank reads alone. Trying again might never
-    /// end: a writer may be faster than we are, and hosts may have stale caches or their own copies.
-    fn deal_shares(&self, element: usize) -> Result<(Runs, Option<File>)> {
-        let (source, members) = (&self.source, self.layout.mesh.ids());
-        let deal_to = |ids| Runs::new(self.layout, ids, element, source.info.is_fortran_order());
-        let runs = deal_to(members)?;
-        let must_open = runs.has_share() && source.file.is_none();
-        let own_file = must_open.then(|| source.open_again(self.path)).flatten();
-        let is_ready = !must_open || own_file.is_some();
-        if self.comm.all_reduce(i32::from(is_ready), Min)? == 1 {
-            Ok((runs, own_file))
-        } else {
-            Ok((deal_to(&members[..1])?, None))
-        }
-    }
-}
-
-/// Collective. All ranks judge the same header, so all come to the same result.
-fn open_fitting<T: NpyElement>(comm: &Comm, layout: &ErasedLayout, path: &Path) -> Result<Source> {
-    let source = Source::open(comm, path)?;
-    source.info.check_holds::<T>(path)?;
-    check_shape(&format!("{path:?}"), &layout.shape, source.info.shape())?;
-    Ok(source)
-}
-
-fn to_native_order<T: NpyElement>(info: &NpyInfo, bytes: &mut [u8]) {
-    if info.is_byte_swapped() {
-        let parts = if T::KIND == 'c' { 2 } else { 1 };
-        bytes.chunks_exact_mut(size_of::<T>() / parts).for_each(<[u8]>::reverse);
     }
 }

@@ -5,32 +5,46 @@
 use crate::{
     array::ErasedLayout,
     error::{Error, Result},
-    geometry::{Dims, Distribution, Slabs, shape_of, volume},
+    geometry::{Cuts, Dims, Distribution, Region, Slabs, shape_of, volume},
 };
 use ndarray::{ArrayViewMutD, ShapeBuilder};
 use std::ops::Range;
 
 /// A run stays in the cache between the transfer and the system call.
-const RUN_BYTES: usize = 2 << 20;
+pub const RUN_BYTES: usize = 2 << 20;
 /// A smaller share is not worth another rank's opening the file.
-const LEAST_SHARE_BYTES: usize = 256 << 10;
+pub const LEAST_SHARE_BYTES: usize = 256 << 10;
 
 pub struct Runs {
     shares: Distribution,
     /// Each round takes one of these from every share. Their axes are in the file's order.
     slabs: Slabs,
     is_fortran_order: bool,
-    shape: Dims,
-    element: usize,
     me: usize,
+}
+
+/// Whether each block is worth its rank's opening the file, and lies there in stretches of about
+/// `least_bytes` or more. Then no rank needs another's cells.
+pub fn blocks_suit_the_file(
+    layout: &ErasedLayout,
+    element: usize,
+    is_fortran_order: bool,
+    least_bytes: usize,
+) -> bool {
+    let axes: Vec<&Cuts> = in_file_order(layout.distribution.axes.iter(), is_fortran_order);
+    let last_cut = axes.iter().rposition(|cuts| cuts.parts > 1).unwrap_or(0);
+    let bytes_over = |axes: &[&Cuts]| {
+        axes.iter().fold(element, |bytes, cuts| bytes.saturating_mul(cuts.len.div_ceil(cuts.parts)))
+    };
+    bytes_over(&axes) >= LEAST_SHARE_BYTES && bytes_over(&axes[last_cut..]) >= least_bytes
 }
 
 /// One round: where everyone's cells go, and this rank's run.
 pub struct Round {
     pub runs: Distribution,
+    /// `None` if this rank's run is empty.
+    pub region: Option<Region>,
     shape: Dims,
-    /// In bytes, from the start of the data.
-    pub offset: u64,
 }
 
 impl Runs {
@@ -60,14 +74,7 @@ impl Runs {
         );
         let largest: Dims = order.iter().map(|&axis| shares.axes[axis].range(0).len()).collect();
         let slabs = Slabs::new(&largest, RUN_BYTES.min(chunk) / element);
-        Ok(Self {
-            shares,
-            slabs,
-            is_fortran_order,
-            shape: layout.shape.clone(),
-            element,
-            me: layout.mesh.process_id(),
-        })
+        Ok(Self { shares, slabs, is_fortran_order, me: layout.mesh.process_id() })
     }
 
     /// Whether this rank touches the file.
@@ -84,14 +91,8 @@ impl Runs {
             let kept: Vec<Range<usize>> = in_file_order(slab.into_iter(), self.is_fortran_order);
             let runs = self.shares.clone().clipped(&kept);
             let ours = runs.region_of(self.me);
-            let axes: Vec<_> =
-                in_file_order(ours.iter().flatten().zip(&self.shape), self.is_fortran_order);
-            let first = axes.into_iter().fold(0, |first, (range, len)| first * len + range.start);
-            Round {
-                shape: ours.map_or([0][..].into(), |ours| shape_of(&ours)),
-                offset: first as u64 * self.element as u64,
-                runs,
-            }
+            let shape: Dims = ours.as_ref().map_or([0][..].into(), |ours| shape_of(ours));
+            Round { region: ours.filter(|_| volume(&shape) > 0), shape, runs }
         })
     }
 
@@ -110,7 +111,7 @@ impl Runs {
     }
 }
 
-fn in_file_order<T, C: FromIterator<T>>(
+pub fn in_file_order<T, C: FromIterator<T>>(
     axes: impl Iterator<Item = T>,
     is_fortran_order: bool,
 ) -> C {

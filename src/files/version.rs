@@ -2,13 +2,20 @@
 
 use crate::sys::file_system::file_clock;
 use bytemuck::{Pod, Zeroable};
-use std::{fs::File, io, os::unix::fs::MetadataExt, thread, time::Duration};
+use std::{
+    fs::{self, File, Metadata},
+    io,
+    os::unix::fs::MetadataExt,
+    path::Path,
+    thread,
+    time::Duration,
+};
 
 /// A replaced file has another inode, and a rewritten one another time of modification.
 ///
 /// The device is left out since each host numbers its mounts for itself, and the status time since
 /// it also moves when the file merely loses its name.
-#[derive(Clone, Copy, Default, PartialEq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Hash, Pod, Zeroable)]
 #[repr(C)]
 pub struct Version {
     inode: u64,
@@ -19,13 +26,21 @@ pub struct Version {
 
 impl Version {
     pub fn of(file: &File) -> io::Result<Self> {
-        let facts = file.metadata()?;
-        Ok(Self {
+        file.metadata().map(Self::from_facts)
+    }
+
+    /// The version that a path leads to just now, if any.
+    pub fn at(path: &Path) -> Option<Self> {
+        fs::metadata(path).ok().map(Self::from_facts)
+    }
+
+    fn from_facts(facts: Metadata) -> Self {
+        Self {
             inode: facts.ino(),
             len: facts.len(),
             seconds: facts.mtime(),
             nanoseconds: facts.mtime_nsec(),
-        })
+        }
     }
 
     /// Waits, if the file is so new that one more write could leave its time as it is.

@@ -1,139 +1,142 @@
-//! Writing a file, all or nothing: into a draft beside it, which then takes its name.
+//! Writing an array's cells into a stretch of a file, in row-major order.
 
-use super::{NpyElement, handle::Handle, header::header_for, io_error, runs::Runs};
+use super::{
+    draft::check_size_limit,
+    handle::Handle,
+    io_error,
+    runs::{LEAST_SHARE_BYTES, RUN_BYTES, Runs, blocks_suit_the_file},
+    segments::{Segments, in_long_rows},
+};
 use crate::{
-    array::{Block, DistArray, ErasedLayout, Layout},
+    array::ErasedLayout,
     error::Result,
-    runtime::call,
+    geometry::{Slabs, shape_of, volume},
+    runtime::{Call, profile},
     sys::memory::{RawView, zeroed_vec},
     transfer::Endpoint,
 };
-use ndarray::{ArrayView, Dimension};
-use std::{
-    ffi::OsStr,
-    fs::{self, File, Permissions},
-    io::{self, Write},
-    os::unix::{ffi::OsStrExt, fs::PermissionsExt},
-    path::{Path, PathBuf},
-};
-use tempfile::NamedTempFile;
+use bytemuck::{Pod, cast_slice};
+use ndarray::{ArrayViewD, ArrayViewMutD, Slice};
+use std::{fs::File, io, ops::Range, path::Path};
 
-impl<T: NpyElement, D: Dimension> DistArray<T, D> {
-    /// Writes the whole array, from replica 0, as a `.npy` file at exactly `path`, on a file system
-    /// that all members see. Collective over the mesh.
-    ///
-    /// On success the file is synced. A failed or killed write leaves an earlier file whole; a
-    /// killed one also leaves a `.procmesh-*.tmp` beside it, which can be deleted.
-    #[doc(alias = "MPI_File_write_all", alias = "save")]
-    pub fn write_npy(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.reading(|block| write::<T>(&self.layout().0, block, path.as_ref()))
-    }
+/// Shorter writes cost more than moving their cells to a rank that makes a long one.
+const LEAST_WRITE_BYTES: usize = LEAST_SHARE_BYTES;
+
+/// One rank's part in a write. Its collective steps are over the mesh's members.
+pub struct Writer<'a, T> {
+    layout: &'a ErasedLayout,
+    cells: ArrayViewD<'a, T>,
+    /// What errors call the file.
+    path: &'a Path,
+    /// `None` where each rank writes its own block.
+    runs: Option<Runs>,
+    buffer: Vec<T>,
 }
 
-impl<D: Dimension> Layout<D> {
-    /// [`DistArray::write_npy`] from the caller's own block. Collective over the mesh.
-    pub fn write_npy<T: NpyElement>(
-        &self,
-        block: ArrayView<'_, T, D>,
-        path: impl AsRef<Path>,
-    ) -> Result<()> {
-        write::<T>(&self.0, Block::reading(&block), path.as_ref())
-    }
-}
-
-fn write<T: NpyElement>(layout: &ErasedLayout, block: Block, path: &Path) -> Result<()> {
-    let element = block.element;
-    let call = call!("write_npy", path, element, layout; [layout.in_call(block.number), None]);
-    let ready = Runs::new(layout, layout.mesh.ids(), element.size, false)
-        .and_then(|runs| Ok((layout.endpoint(&block)?, zeroed_vec::<T>(runs.buffer_len())?, runs)));
-    let Some(team) = layout.mesh.team() else { return ready.map(drop) };
-    let (from, mut buffer, runs) = team.agree(&call, ready)?;
-    let (comm, header, failed) =
-        (layout.mesh.comm()?, header_for::<T>(&layout.shape), io_error("write", path));
-
-    let draft = (comm.rank() == 0).then(|| Draft::create(path, &header)).transpose();
-    let draft = team.agree(&call, draft.map_err(&failed))?;
-    let name = comm.broadcast_vec(
-        draft.as_ref().map(|draft| draft.file.path().as_os_str().as_bytes().to_vec()),
-        0,
-    )?;
-    let draft_path = Path::new(OsStr::from_bytes(&name));
-    let opened = runs.has_share().then(|| File::options().write(true).open(draft_path)).transpose();
-    let opened = team.agree(
-        &call,
-        opened.map_err(io_error("reach, on a file system that all ranks share,", path)),
-    )?;
-    let file = opened.as_ref().map(|opened| Handle::new(opened, draft_path, true));
-
-    for round in runs.rounds() {
-        let mut run = runs.view(&round, &mut buffer);
-        let to = Endpoint::plain(RawView::writing(&mut run));
-        layout.move_once(&call, &layout.distribution, &round.runs, &from, &to)?;
-        let bytes: &[u8] = bytemuck::cast_slice(runs.run(&round, &mut buffer));
-        let written = file
-            .as_ref()
-            .filter(|_| !bytes.is_empty())
-            .map_or(Ok(()), |file| file.write_at(header.len() as u64 + round.offset, bytes));
-        team.agree(&call, written.map_err(&failed))?;
-    }
-    team.agree(&call, file.map_or(Ok(()), |file| file.sync()).map_err(&failed))?;
-    team.agree(&call, draft.map_or(Ok(()), Draft::publish).map_err(&failed))
-}
-
-/// Deleted on drop, unless it is published.
-struct Draft {
-    file: NamedTempFile,
-    target: PathBuf,
-    folder: File,
-}
-
-impl Draft {
-    fn create(path: &Path, header: &[u8]) -> io::Result<Self> {
-        let earlier = match fs::metadata(path) {
-            Ok(earlier) if !earlier.is_file() => {
-                return Err(io::Error::other("it is not a regular file"));
-            }
-            // A rename would replace even a file that we may not write.
-            Ok(earlier) => {
-                File::options().write(true).open(path).map(|_| Some(earlier.permissions()))?
-            }
-            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-            Err(error) => return Err(error),
+impl<'a, T: Pod> Writer<'a, T> {
+    /// Checks the block, and allocates. Local.
+    pub fn new(layout: &'a ErasedLayout, block: ArrayViewD<'a, T>, path: &'a Path) -> Result<Self> {
+        let (cells, element) = (layout.cells(block)?, size_of::<T>());
+        let runs = Runs::new(layout, layout.mesh.ids(), element, false)?;
+        let runs =
+            (!blocks_suit_the_file(layout, element, false, LEAST_WRITE_BYTES)).then_some(runs);
+        let buffer_len = match &runs {
+            Some(runs) => runs.buffer_len(),
+            None if in_long_rows(cells.view(), LEAST_WRITE_BYTES / element).is_some() => 0,
+            None => cells.len().min(RUN_BYTES.div_ceil(element)),
         };
-        // A link stays a link, and the file that it names is replaced. `metadata` refused loops.
-        let mut target = std::path::absolute(path)?;
-        while let Ok(next) = fs::read_link(&target) {
-            target.pop();
-            target.push(next);
-        }
-        let parent = target.parent().unwrap_or(&target);
-        let folder = File::open(parent).map_err(|error| {
-            io::Error::new(
-                error.kind(),
-                format!("its folder, {parent:?}, cannot be opened: {error}"),
-            )
-        })?;
-        let permissions = earlier.clone().unwrap_or(Permissions::from_mode(0o666));
-        let mut file = tempfile::Builder::new()
-            .prefix(".procmesh-")
-            .suffix(".tmp")
-            .permissions(permissions)
-            .tempfile_in(parent)?;
-        earlier.map_or(Ok(()), |earlier| file.as_file().set_permissions(earlier))?;
-        file.as_file_mut().write_all(header)?;
-        Ok(Self { file, target, folder })
+        Ok(Self { layout, cells, path, runs, buffer: zeroed_vec(buffer_len)? })
     }
 
-    fn publish(self) -> io::Result<()> {
-        self.file.as_file().sync_all()?;
-        self.file.persist(&self.target)?;
-        self.folder.sync_all().or_else(|error| match error.kind() {
-            // Some network file systems cannot sync a folder.
-            io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported => Ok(()),
-            kind => Err(io::Error::new(
-                kind,
-                format!("it is in place, but its folder is not synced: {error}"),
-            )),
-        })
+    /// The bytes of the whole array.
+    pub fn bytes(&self) -> u64 {
+        (volume(&self.layout.shape) * size_of::<T>()) as u64
     }
+
+    /// Opens the file at `draft` on the ranks that have a share. The cells begin at `offset`. Collective.
+    pub fn open(&self, call: &Call, draft: &Path, offset: u64) -> Result<Option<File>> {
+        let has_share = match &self.runs {
+            Some(runs) => runs.has_share(),
+            None => self.layout.holds_original() && !self.cells.is_empty(),
+        };
+        let open = || {
+            check_size_limit(offset + self.bytes()).map_err(io_error("write", self.path))?;
+            let opened = File::options().write(true).open(draft);
+            opened.map_err(io_error("reach, on a file system that all ranks share,", self.path))
+        };
+        self.layout.mesh.member_team()?.agree(call, has_share.then(open).transpose())
+    }
+
+    /// `file` is what [`open`](Self::open) gave. Collective.
+    pub fn write(&mut self, call: &Call, file: Option<&Handle>, offset: u64) -> Result<()> {
+        let (layout, failed) = (self.layout, io_error("write", self.path));
+        let team = layout.mesh.member_team()?;
+        profile::add_bytes(if layout.holds_original() {
+            self.cells.len() * size_of::<T>()
+        } else {
+            0
+        });
+        let Some(runs) = &self.runs else {
+            let written = file.map_or(Ok(()), |file| self.write_own_block(file, offset));
+            return team.agree(call, written.map_err(failed));
+        };
+        let from = Endpoint::plain(RawView::reading(&self.cells));
+        for round in runs.rounds() {
+            let mut run = runs.view(&round, &mut self.buffer);
+            let to = Endpoint::plain(RawView::writing(&mut run));
+            layout.move_once(call, &layout.distribution, &round.runs, &from, &to)?;
+            let written = file.zip(round.region.as_ref()).map_or(Ok(()), |(file, region)| {
+                write_region(layout, file, offset, region, 0, runs.run(&round, &mut self.buffer))
+            });
+            team.agree(call, written.map_err(&failed))?;
+        }
+        Ok(())
+    }
+
+    /// Straight from the block if its rows are long, and otherwise through the buffer.
+    fn write_own_block(&mut self, file: &Handle, offset: u64) -> io::Result<()> {
+        let mut done = 0;
+        let mut write_next = |values: &[T]| {
+            done += values.len();
+            write_region(
+                self.layout,
+                file,
+                offset,
+                &self.layout.region,
+                done - values.len(),
+                values,
+            )
+        };
+        if let Some(rows) = in_long_rows(self.cells.view(), LEAST_WRITE_BYTES / size_of::<T>()) {
+            return rows
+                .rows()
+                .into_iter()
+                .try_for_each(|row| write_next(row.to_slice().expect("a row")));
+        }
+        for slab in Slabs::new(self.cells.shape(), self.buffer.len()).iter() {
+            let (shape, cells) = (shape_of(&slab), &self.cells);
+            let packed = &mut self.buffer[..volume(&shape)];
+            ArrayViewMutD::from_shape(&shape[..], &mut *packed)
+                .expect("a slab fits the buffer")
+                .assign(&cells.slice_each_axis(|of| Slice::from(slab[of.axis.index()].clone())));
+            write_next(packed)?;
+        }
+        Ok(())
+    }
+}
+
+/// Writes the cells of `region` that follow its first `skipped` ones in row-major order.
+fn write_region<T: Pod>(
+    layout: &ErasedLayout,
+    file: &Handle,
+    offset: u64,
+    region: &[Range<usize>],
+    skipped: usize,
+    values: &[T],
+) -> io::Result<()> {
+    let segments = Segments::new(offset, &layout.shape, size_of::<T>(), region);
+    let (bytes, start): (&[u8], _) = (cast_slice(values), skipped * size_of::<T>());
+    let most_bytes = RUN_BYTES.min(layout.mesh.parent().chunk_limit());
+    let mut pieces = segments.pieces(start..start + bytes.len(), most_bytes);
+    pieces.try_for_each(|(offset, piece)| file.write_at(offset, &bytes[piece]))
 }

@@ -1,6 +1,13 @@
 //! The calls on files that the standard library lacks.
 
-use std::{fs::File, os::fd::AsRawFd, time::Duration};
+use std::{
+    ffi::CString,
+    fs::File,
+    io,
+    os::{fd::AsRawFd, unix::ffi::OsStrExt},
+    path::Path,
+    time::Duration,
+};
 
 /// The time since 1970 by the clock that stamps files. It moves in ticks of a few milliseconds.
 pub fn file_clock() -> Duration {
@@ -30,4 +37,46 @@ pub fn with_range_lock<R>(file: &File, offset: u64, len: usize, work: impl FnOnc
     let result = work();
     set(libc::F_UNLCK);
     result
+}
+
+/// The most bytes that this process may give a file.
+#[allow(clippy::unnecessary_cast, reason = "the limit has 32 bits on some systems")]
+pub fn file_size_limit() -> u64 {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: the pointer is valid for the call.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
+    if limit.rlim_cur == libc::RLIM_INFINITY { u64::MAX } else { limit.rlim_cur as u64 }
+}
+
+/// Has the disk start on bytes that were just written, so that a later sync has less to wait for.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+pub fn start_writing_back(file: &File, offset: u64, len: usize) {
+    // SAFETY: it takes plain values, and is only a hint.
+    #[cfg(target_os = "linux")]
+    unsafe {
+        libc::sync_file_range(file.as_raw_fd(), offset as _, len as _, libc::SYNC_FILE_RANGE_WRITE)
+    };
+}
+
+/// Gives two folders each other's names in one step. NFS and Lustre refuse it.
+#[cfg_attr(not(all(target_os = "linux", target_env = "gnu")), allow(unused_variables))]
+pub fn swap(one: &Path, other: &Path) -> io::Result<()> {
+    let [one, other] = [one, other].map(|path| CString::new(path.as_os_str().as_bytes()));
+    let (one, other) = (one?, other?);
+    // SAFETY: both names end in NUL.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    return match unsafe {
+        libc::renameat2(
+            libc::AT_FDCWD,
+            one.as_ptr(),
+            libc::AT_FDCWD,
+            other.as_ptr(),
+            libc::RENAME_EXCHANGE,
+        )
+    } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    };
+    #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+    Err(io::ErrorKind::Unsupported.into())
 }

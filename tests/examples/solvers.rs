@@ -84,7 +84,7 @@ fn heat_is_numpys_on_any_ranks(shape: &str) {
     let folder = Folder::new();
     folder.python(&format!("np.save('start.npy', random(({shape})))"));
     let field = |job| {
-        folder.run(job, "heat --start @start.npy --steps 5 --checkpoint @end.npy");
+        folder.run(job, "heat --start @start.npy --steps 5 --output @end.npy");
         let field = folder.read("end.npy");
         fs::rename(folder.path("end.npy"), folder.path("last.npy")).unwrap();
         field
@@ -113,7 +113,7 @@ fn heat_in_3d_is_numpys_on_any_ranks() {
 fn heat_wraps_around_even_with_empty_blocks() {
     let folder = Folder::new();
     folder.python("np.save('start.npy', random((3, 4)))");
-    let line = "heat --start @start.npy --steps 4 --rate 0.25 --periodic --checkpoint @end.npy";
+    let line = "heat --start @start.npy --steps 4 --rate 0.25 --periodic --output @end.npy";
     folder.run(on(5), line);
     folder.python("check('start.npy', 'end.npy', 4, 0.25, 'wrap')");
 }
@@ -121,11 +121,15 @@ fn heat_wraps_around_even_with_empty_blocks() {
 #[test]
 fn heat_restarts_on_another_rank_count() {
     let folder = Folder::new();
-    folder.run(on(1), "heat --shape 8,9,10 --steps 9 --checkpoint @whole.npy");
-    folder.run(on(4), "heat --shape 8,9,10 --steps 5 --every 4 --checkpoint @at{step}.npy");
-    folder.run(on(3), "heat --start @at4.npy --after 4 --steps 5 --checkpoint @at{step}.npy");
-    assert!(folder.read("at9.npy") == folder.read("whole.npy"));
-    folder.python("check('at4.npy', 'at5.npy', 1); assert np.load('at5.npy').any()");
+    folder.run(on(1), "heat --shape 8,9,10 --steps 9 --output @whole.npy");
+    folder.run(on(4), "heat --shape 8,9,10 --steps 5 --every 4 --checkpoints @run --resume");
+    let output =
+        folder.run(on(3), "heat --steps 9 --checkpoints @run --resume --output @resumed.npy");
+    assert!(
+        output.contains("for 4 steps") && folder.read("resumed.npy") == folder.read("whole.npy")
+    );
+    folder.python("check('run/step-00000004/u.npy', 'run/step-00000005/u.npy', 1); assert np.load('whole.npy').any()");
+    folder.refuses(1, "heat --checkpoints @run --resume --rate 0.1", "made with --rate 0.15");
 }
 
 #[test]
@@ -137,7 +141,7 @@ fn heat_converts_its_start_field() {
          np.save('u1.npy', (255 * random((6, 7))).astype(np.uint8))",
     );
     for name in ["f4", "i2", "u1"] {
-        folder.run(on(2), &format!("heat --start @{name}.npy --steps 3 --checkpoint @{name}.out"));
+        folder.run(on(2), &format!("heat --start @{name}.npy --steps 3 --output @{name}.out"));
     }
     folder.python("for name in ['f4', 'i2', 'u1']: check(name + '.npy', name + '.out', 3)");
 }
@@ -173,7 +177,7 @@ fn heat_refuses_bad_input() {
     let folder = Folder::new();
     folder.python("np.save('line.npy', random(5)); np.save('complex.npy', random((4, 4)) * 1j)");
     folder.refuses(2, "heat --start @line.npy", "must have 2 or 3 axes, but its shape is [5]");
-    folder.refuses(2, "heat --start @complex.npy", "c16, but float64, float32 or integers");
+    folder.refuses(2, "heat --start @complex.npy", "complex128");
     folder.refuses(1, "heat --start @absent.npy", "absent.npy");
     folder.refuses(1, "heat --shape 4,0", "has no cells");
     folder.refuses(1, "heat --shape 4,4,4 --rate 0.2", "at most 1/6");
@@ -212,7 +216,7 @@ fn fft3d_and_summa_refuse_bad_arguments() {
 
 #[test]
 fn each_has_help() {
-    for (name, option) in [("heat", "--checkpoint"), ("fft3d", "--repeat"), ("summa", "--panel")] {
+    for (name, option) in [("heat", "--resume"), ("fft3d", "--repeat"), ("summa", "--panel")] {
         let Outcome { success, output, .. } = on(1).launch(example(name), ["--help"]);
         assert!(success && output.contains("Usage:") && output.contains(option), "{output}");
     }

@@ -2,8 +2,8 @@
 
 use crate::support::{Outcome, assert_job_ends, assert_mentions, both_ways, by_messages};
 use procmesh::{
-    Combine, Comm, DistArray, Error, Layout, Max, Nodes, NpyElement, NpyInfo, ProcessMesh,
-    Reduction, Result, Sum, exchange_halos, exchange_halos_while,
+    Checkpoints, Combine, Comm, Dataset, DistArray, Error, Layout, Max, Nodes, NpyElement, NpyInfo,
+    ProcessMesh, Reduction, Result, Sum, exchange_halos, exchange_halos_while,
     ndarray::{Array1, ArrayView1, ArrayViewMut1, Ix1},
     testing::{Job, scratch_folder},
 };
@@ -30,6 +30,7 @@ struct Arguments<'a, T> {
     world: &'a Comm,
     nodes: &'a Nodes,
     mesh: &'a ProcessMesh,
+    checkpoints: &'a Checkpoints,
     root: usize,
     /// 4, or 5 where the length differs.
     len: usize,
@@ -178,6 +179,14 @@ fn table<T: NpyElement + procmesh::Number + PartialOrd>() -> Vec<Row<T>> where S
         ("fold", ON_VIEW, |a| a.layout.fold(a.block(), 0, |count, _| count + 1, |x, y| x + y).map(drop)),
         ("write_npy", ON_VIEW, |a| a.layout.write_npy(a.block(), scratch_folder().join("unwritten"))),
         ("read_npy", ON_VIEW, |a| a.layout.read_npy_into(view(a.output, 4 - a.short), scratch_folder().join("file.npy"))),
+        ("read", &[Element, Layout, Bad], |a| DistArray::<T, _>::read(a.layout, Dataset::npy(scratch_folder().join("file.npy")).region(Some(a.short..12))).map(drop)),
+        ("read", ON_ARRAY, |a| a.array.read_from(Dataset::npy(scratch_folder().join("file.npy")))),
+        ("Dataset::shape", &[Bad], |a| Dataset::npy(scratch_folder().join("file.npy")).index(0, a.short).shape(a.world).map(drop)),
+        ("Checkpoints::open", &[Bad], |a| Checkpoints::open(a.world, scratch_folder().join(["run", "other"][a.short])).map(drop)),
+        ("Checkpoints::save", &[Bad], |a| a.checkpoints.save(a.short as u64, |_| panic!("nothing is due"))),
+        ("Checkpoints::steps", &[], |a| a.checkpoints.steps().map(drop)),
+        ("Checkpoints::latest", &[], |a| a.checkpoints.latest().map(drop)),
+        ("Checkpoints::at", &[Bad], |a| a.checkpoints.at(a.short as u64).map(drop)),
         ("NpyInfo::read", &[Bad], |a| NpyInfo::read(a.world, scratch_folder().join(["file.npy", "no"][a.short])).map(drop)),
     ]
 }
@@ -185,6 +194,7 @@ fn table<T: NpyElement + procmesh::Number + PartialOrd>() -> Vec<Row<T>> where S
 /// Arrays of one element type, made by all ranks alike.
 struct Fixture<T> {
     mark: T,
+    checkpoints: Checkpoints,
     /// The usual one, another of its layout, one of another layout, and a redistribution's target.
     arrays: [DistArray<T, Ix1>; 4],
 }
@@ -194,7 +204,9 @@ impl<T: NpyElement + PartialEq> Fixture<T> {
         let replicated = Layout::new(usual.mesh(), 12, [None]).unwrap();
         let arrays = [usual, usual, &usual.with_halo(2), &replicated]
             .map(|layout| DistArray::from_fn(layout, |_| mark).unwrap());
-        Self { mark, arrays }
+        let checkpoints =
+            Checkpoints::open(usual.mesh().parent(), scratch_folder().join("run")).unwrap();
+        Self { mark, checkpoints, arrays }
     }
 
     /// Makes the call, and checks that it wrote nothing.
@@ -221,6 +233,7 @@ impl<T: NpyElement + PartialEq> Fixture<T> {
             world: nodes.parent(),
             nodes,
             mesh: layout.mesh(),
+            checkpoints: &self.checkpoints,
             root: (root + is(Root)) % RANKS + 70 * is(BadRoot),
             len: 4 + is(Length),
             short: is(Bad),

@@ -120,7 +120,8 @@ fn a_rank_killed_during_a_write_leaves_the_checkpoint_whole() {
         DistArray::from_fn(&layout, |_| 1u32)?.write_npy(folder.join("checkpoint.npy"))?;
         let newer = DistArray::from_fn(&layout, |_| 2u32)?;
         leave_traces(world)?;
-        if world.rank() == 1 {
+        // The limit comes once the write has begun, and so after the check of it.
+        crate::file_access::hook_on(world, 1, |_| {
             // SAFETY: takes plain values. The kernel kills the rank when its write passes the limit.
             unsafe {
                 libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
@@ -129,7 +130,7 @@ fn a_rank_killed_during_a_write_leaves_the_checkpoint_whole() {
                     &libc::rlimit { rlim_cur: 1 << 20, rlim_max: 1 << 20 },
                 );
             }
-        }
+        });
         newer.write_npy(folder.join("checkpoint.npy"))?;
         Ok(())
     };

@@ -24,7 +24,7 @@ use std::{
 const LEN: usize = 1 << 20;
 
 #[derive(PartialEq)]
-enum Moment {
+pub enum Moment {
     BeforeOpen,
     AfterOpen,
     AfterRead,
@@ -69,7 +69,7 @@ unsafe extern "C" fn MPI_File_read_at(
     code
 }
 
-fn hook_on(world: &Comm, rank: usize, hook: impl FnMut(Moment) + 'static) {
+pub fn hook_on(world: &Comm, rank: usize, hook: impl FnMut(Moment) + 'static) {
     HOOK.set(if world.rank() == rank { Box::new(hook) } else { Box::new(|_| {}) });
 }
 

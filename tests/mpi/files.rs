@@ -125,7 +125,7 @@ for name, content in {
     'in_names': header(b"{'descr': " + b"['\\N{']'}'," * 40 + b'\n'), 'wide': header(b"{'descr': [[[" + b'1,' * 2000 + b'\n'),
     'huge': header(b"{'descr': '<f8', 'fortran_order': False, 'shape': (4611686018427387904, 4611686018427387904)}\n"),
 }.items(): open(name + '.npy', 'wb').write(content)
-for name, dtype in [('float32', 'f4'), ('bool', bool), ('record', [('x', 'f8')]), ('object', object)]: np.save(name, np.zeros(6, dtype))
+for name, dtype in [('int64', 'i8'), ('record', [('x', 'f8')]), ('object', object)]: np.save(name, np.zeros(6, dtype))
 np.save('square.npy', np.zeros((2, 3)))
 np.savez(open('archive.npy', 'wb'), a=1)"#,
         )?;
@@ -142,11 +142,10 @@ np.savez(open('archive.npy', 'wb'), a=1)"#,
             ("nested", "nested"),
             ("in_strings", "nested"),
             ("in_escapes", "nested"),
-            ("in_names", "escape"),
+            ("in_names", "makes no sense"),
             ("wide", "not a readable"),
             ("huge", "cut short"),
-            ("float32", "float32"),
-            ("bool", "|b1"),
+            ("int64", "int64"),
             ("record", "'x'"),
             ("object", "|O"),
             ("square", "[2, 3]"),
@@ -214,9 +213,8 @@ fn a_write_that_fails_on_one_rank_leaves_the_old_file() {
         let (layout, path) = (line_of(world, 300_000)?, scratch_folder().join("field.npy"));
         DistArray::from_fn(&layout, |_| 1.0)?.write_npy(&path)?;
         if world.rank() == 1 {
-            // SAFETY: both calls take plain values. Writes past the limit then fail.
+            // SAFETY: it takes plain values. A write past the limit would kill the process.
             unsafe {
-                libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
                 libc::setrlimit(
                     libc::RLIMIT_FSIZE,
                     &libc::rlimit { rlim_cur: 1 << 20, rlim_max: 1 << 20 },
@@ -225,7 +223,7 @@ fn a_write_that_fails_on_one_rank_leaves_the_old_file() {
         }
         assert_refused(
             DistArray::from_fn(&layout, |_| 2.0)?.write_npy(&path),
-            &["world rank 1", "field.npy"],
+            &["world rank 1", "field.npy", "ulimit -f"],
         );
         assert_eq!(DistArray::<f64, _>::read_npy(&layout, &path)?.max()?, Some(1.0));
         assert_eq!(fs::read_dir(scratch_folder())?.count(), 1);

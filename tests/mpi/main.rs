@@ -2,11 +2,13 @@
 
 mod any_sender;
 mod arrays;
+mod checkpoints;
 mod collectives;
 mod communicators;
 mod costs;
 mod counters;
 mod coupling;
+mod datasets;
 mod delegation;
 mod disagreement;
 mod failures;
@@ -14,7 +16,11 @@ mod file_access;
 mod files;
 mod folds;
 mod halos;
+#[cfg(feature = "hdf5")]
+mod hdf5;
 mod hosts;
+#[cfg(target_os = "linux")]
+mod killed_saves;
 mod large;
 mod launching;
 mod limits;

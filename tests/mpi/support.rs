@@ -54,14 +54,25 @@ pub fn assert_job_ends(job: Job, words: &[&str], body: impl FnOnce(&Comm) -> Out
 
 /// Runs a script with NumPy imported as `np`, in the job's scratch folder, on rank 0.
 pub fn numpy(world: &Comm, script: &str) -> Outcome {
+    run_python(world, &format!("import numpy as np\n{script}"), || PYTHON.to_string())
+}
+
+/// The same with the Python that has VTK's XDMF reader, which Debian's VTK lacks.
+pub fn python_with_vtk(world: &Comm, script: &str) -> Outcome {
+    run_python(world, script, || {
+        std::env::var("VTK_PYTHON").expect("VTK_PYTHON; ci/test.sh sets it")
+    })
+}
+
+fn run_python(world: &Comm, script: &str, program: impl FnOnce() -> String) -> Outcome {
     world.barrier()?;
     if world.rank() == 0 {
-        let mut python = Command::new(*PYTHON);
-        python.args(["-c", &format!("import numpy as np\n{script}")]);
+        let mut python = Command::new(program());
+        python.args(["-c", script]);
         let output = python.current_dir(procmesh::testing::scratch_folder()).output()?;
         anyhow::ensure!(
             output.status.success(),
-            "NumPy: {}",
+            "Python: {}",
             String::from_utf8_lossy(&output.stderr)
         );
     }

@@ -1,52 +1,25 @@
 //! What a `.npy` file says about itself.
 
-use crate::error::{Error, Result};
-use bytemuck::Pod;
-use ndarray_npy::npy::header::{Header, Layout};
-use num_complex::Complex;
-use py_literal::Value;
+use super::{
+    descr::{descr_of, parse_descr},
+    literal::{self, Literal, Value},
+};
+use crate::{
+    error::{Error, Result},
+    files::{
+        element::{Dtype, NpyElement, Scalar},
+        stored::{Place, Stored},
+    },
+};
 use std::{
-    any::type_name,
     fs::File,
     io::{self, Read},
     path::Path,
 };
 
+const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy itself refuses headers of more than 10,000 bytes.
 const MOST_HEADER_BYTES: usize = 1 << 16;
-/// The header's parser takes time that is exponential in this.
-const MOST_NESTING: usize = 4;
-
-/// An element type that `.npy` files can hold: integers up to 64 bits, floats, and complex numbers.
-pub trait NpyElement: Pod + sealed::Kind {}
-
-pub(in crate::files) mod sealed {
-    pub trait Kind {
-        const KIND: char;
-    }
-}
-
-macro_rules! npy_elements {
-    ($($kind:literal: $($type:ty),*;)*) => {$($(
-        impl NpyElement for $type {}
-        impl sealed::Kind for $type {
-            const KIND: char = $kind;
-        }
-    )*)*};
-}
-
-npy_elements! {
-    'i': i8, i16, i32, i64, isize;
-    'u': u8, u16, u32, u64, usize;
-    'f': f32, f64;
-    'c': Complex<f32>, Complex<f64>;
-}
-
-const NATIVE_ORDER: char = if cfg!(target_endian = "little") { '<' } else { '>' };
-
-fn type_code<T: NpyElement>() -> String {
-    format!("{}{}", T::KIND, size_of::<T>())
-}
 
 /// The shape and element type of a `.npy` file.
 ///
@@ -67,9 +40,11 @@ fn type_code<T: NpyElement>() -> String {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct NpyInfo {
     shape: Vec<usize>,
-    dtype: String,
+    descr: String,
+    /// For plain numbers, their type and whether their bytes are swapped.
+    number: Option<(Dtype, bool)>,
     is_fortran_order: bool,
-    pub(in crate::files) data_offset: u64,
+    data_offset: u64,
 }
 
 impl NpyInfo {
@@ -80,12 +55,13 @@ impl NpyInfo {
 
     /// The element type as NumPy spells it, such as `<f8`. Local.
     pub fn dtype(&self) -> &str {
-        &self.dtype
+        &self.descr
     }
 
     /// Whether the elements are of type `T`, in either byte order. Local.
     pub fn holds<T: NpyElement>(&self) -> bool {
-        self.code() == type_code::<T>()
+        let is_of_scalars = self.number.is_some_and(|(dtype, _)| dtype == T::Scalar::DTYPE);
+        is_of_scalars && self.shape.ends_with(&T::axes())
     }
 
     /// Whether the first axis runs fastest in the file. Local.
@@ -93,29 +69,16 @@ impl NpyInfo {
         self.is_fortran_order
     }
 
-    fn code(&self) -> &str {
-        self.dtype.strip_prefix(['<', '>', '|', '=']).unwrap_or(&self.dtype)
-    }
-
-    pub(in crate::files) fn is_byte_swapped(&self) -> bool {
-        self.dtype.starts_with(['<', '>']) && !self.dtype.starts_with(NATIVE_ORDER)
-    }
-
-    pub(in crate::files) fn check_holds<T: NpyElement>(&self, path: &Path) -> Result<()> {
-        if self.holds::<T>() {
-            return Ok(());
+    pub(in crate::files) fn into_stored(self) -> Stored {
+        Stored {
+            shape: self.shape,
+            dtype: self.number.map(|(dtype, _)| dtype),
+            type_text: self.descr,
+            is_byte_swapped: self.number.is_some_and(|(_, is_swapped)| is_swapped),
+            is_fortran_order: self.is_fortran_order,
+            place: Place::At(self.data_offset),
+            packing: None,
         }
-        let found = describe(self.code())
-            .map_or(self.dtype.clone(), |name| format!("{name} ({})", self.dtype));
-        Err(Error::WrongElementType {
-            path: path.into(),
-            expected: format!(
-                "{} ({})",
-                describe(&type_code::<T>()).unwrap_or_default(),
-                type_name::<T>()
-            ),
-            found,
-        })
     }
 
     /// Checks that a header is sound, and that a file of `found` bytes has all its data. Local.
@@ -128,25 +91,11 @@ impl NpyInfo {
                 found,
             })
         };
-        // The parser would allocate whatever length the file claims, so that is checked first.
         let length = header_length(start).map_err(refuse)?;
         check_length(length as u128)?;
-        check_nesting(start.get(10..).unwrap_or_default()).map_err(refuse)?;
-
-        let header =
-            Header::from_reader(&mut &start[..]).map_err(|error| refuse(error.to_string()))?;
-        let dtype = header
-            .type_descriptor
-            .as_string()
-            .cloned()
-            .unwrap_or_else(|| header.type_descriptor.to_string());
-        let info = Self {
-            shape: header.shape,
-            dtype,
-            is_fortran_order: header.layout.is_fortran(),
-            data_offset: length as u64,
-        };
-        let element = number_kind(info.code()).map_or(0, |(_, size)| size);
+        let dictionary = start.get(if start[6] == 1 { 10 } else { 12 }..length).unwrap_or_default();
+        let info = Self::from_text(&String::from_utf8_lossy(dictionary), length).map_err(refuse)?;
+        let element = info.number.map_or(0, |(dtype, _)| dtype.size);
         let data = info
             .shape
             .iter()
@@ -154,10 +103,48 @@ impl NpyInfo {
         check_length(data.saturating_add(length as u128))?;
         Ok(info)
     }
+
+    fn from_text(mut text: &str, data_offset: usize) -> Result<Self, String> {
+        let Value::Items(entries) = literal::parse(&mut text, 0)?.value else {
+            return Err("its header is not a dictionary".into());
+        };
+        let entry = |key: &str| {
+            let is_named = |[name, _]: &&[Literal; 2]| matches!(name.value, Value::String(name) if name == key);
+            let found = entries.as_chunks().0.iter().rfind(is_named);
+            found.map(|[_, value]| value).ok_or(format!("its header has no '{key}'"))
+        };
+        let (descr, order, shape) = (entry("descr")?, entry("fortran_order")?, entry("shape")?);
+        let (descr, number) = match descr.value {
+            Value::String(name) => (name, parse_descr(name)),
+            _ => (descr.text, None),
+        };
+        let is_fortran_order = match order.text {
+            "True" => true,
+            "False" => false,
+            other => return Err(format!("its fortran_order is {other:.40}, not True or False")),
+        };
+        // Python 2 put an L after long integers.
+        let length = |item: &Literal| match item.value {
+            Value::Word(digits) => digits.trim_end_matches(['L', 'l']).parse().ok(),
+            _ => None,
+        };
+        let lengths = match &shape.value {
+            Value::Items(items) => items.iter().map(length).collect(),
+            _ => None,
+        };
+        Ok(Self {
+            shape: lengths
+                .ok_or(format!("its shape, {:.80}, is not a tuple of lengths", shape.text))?,
+            descr: number.map_or(descr.into(), |(dtype, is_swapped)| descr_of(dtype, is_swapped)),
+            number,
+            is_fortran_order,
+            data_offset: data_offset as u64,
+        })
+    }
 }
 
 /// A file's header, or enough of its start to tell why it has none.
-pub(in crate::files) fn read_header(file: &File) -> io::Result<Vec<u8>> {
+pub fn read_header(file: &File) -> io::Result<Vec<u8>> {
     let mut start = Vec::new();
     file.take(12).read_to_end(&mut start)?;
     let rest = header_length(&start).unwrap_or(0).saturating_sub(start.len());
@@ -168,7 +155,7 @@ pub(in crate::files) fn read_header(file: &File) -> io::Result<Vec<u8>> {
 
 /// The length that a file's first 12 bytes give its header, or what is wrong with them.
 fn header_length(start: &[u8]) -> Result<usize, String> {
-    let length = match start.strip_prefix(b"\x93NUMPY") {
+    let length = match start.strip_prefix(MAGIC) {
         Some(&[1, _, a, b, ..]) => 10 + usize::from(u16::from_le_bytes([a, b])),
         Some(&[2 | 3, _, a, b, c, d, ..]) => 12 + u32::from_le_bytes([a, b, c, d]) as usize,
         Some(&[version @ (0 | 4..), ..]) => {
@@ -178,6 +165,9 @@ fn header_length(start: &[u8]) -> Result<usize, String> {
         None if start.is_empty() => return Err("it is empty".into()),
         None if start.starts_with(b"PK") => {
             return Err("it is a zip archive, perhaps a .npz".into());
+        }
+        None if start.starts_with(b"\x89HDF") => {
+            return Err("it is an HDF5 or NetCDF-4 file, which Dataset::hdf5 reads".into());
         }
         None => return Err(format!("it begins with \"{}\"", start.escape_ascii())),
     };
@@ -189,48 +179,15 @@ fn header_length(start: &[u8]) -> Result<usize, String> {
     Ok(length)
 }
 
-/// Refuses a text that would keep the parser busy. Brackets count only outside strings, and strings
-/// end here exactly where they do for the parser.
-fn check_nesting(text: &[u8]) -> Result<(), String> {
-    let (mut depth, mut open_quote, mut bytes) = (0usize, None, text.iter().copied());
-    while let Some(byte) = bytes.next() {
-        match (open_quote, byte) {
-            (None, b'\'' | b'"') => open_quote = Some(byte),
-            (None, b'(' | b'[' | b'{') => depth += 1,
-            (None, b')' | b']' | b'}') => depth = depth.saturating_sub(1),
-            (Some(quote), _) if byte == quote => open_quote = None,
-            (Some(_), b'\\') => {
-                let escaped = bytes.next();
-                // The parser reads `\N{…}` past any quote, and NumPy never writes it.
-                if escaped == Some(b'N') {
-                    return Err("its header has a \\N escape".into());
-                }
-            }
-            _ => {}
-        }
-        if depth > MOST_NESTING {
-            return Err("its element type is a nested record".into());
-        }
-    }
-    Ok(())
-}
-
-/// The name and size of a plain number type such as `f8`.
-fn number_kind(code: &str) -> Option<(&'static str, u8)> {
-    let (kind, size) = code.split_at_checked(1)?;
-    let names = [("i", "int"), ("u", "uint"), ("f", "float"), ("c", "complex")];
-    Some((names.into_iter().find(|(code, _)| *code == kind)?.1, size.parse().ok()?))
-}
-
-fn describe(code: &str) -> Option<String> {
-    number_kind(code).map(|(name, size)| format!("{name}{}", u32::from(size) * 8))
-}
-
-/// The header of a row-major file in this machine's byte order.
-pub(in crate::files) fn header_for<T: NpyElement>(shape: &[usize]) -> Vec<u8> {
-    let order = if size_of::<T>() == 1 { '|' } else { NATIVE_ORDER };
-    let type_descriptor = Value::String(format!("{order}{}", type_code::<T>()));
-    Header { type_descriptor, layout: Layout::Standard, shape: shape.into() }
-        .to_bytes()
-        .expect("a short header of plain values")
+/// The header of a row-major file in this machine's byte order, in version 1.
+pub fn header_for(dtype: Dtype, shape: &[usize]) -> Vec<u8> {
+    const BEFORE_TEXT: usize = MAGIC.len() + 4;
+    let lengths = shape.iter().map(usize::to_string).collect::<Vec<_>>().join(", ");
+    let (descr, comma) = (descr_of(dtype, false), if shape.len() == 1 { "," } else { "" });
+    let text =
+        format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({lengths}{comma})}}");
+    // Blanks and a newline bring the data to a multiple of 64 bytes.
+    let len = (BEFORE_TEXT + text.len() + 1).next_multiple_of(64) - BEFORE_TEXT;
+    let padded = format!("{text:<width$}\n", width = len - 1);
+    [MAGIC, &[1, 0], &(len as u16).to_le_bytes(), padded.as_bytes()].concat()
 }

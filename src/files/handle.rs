@@ -5,32 +5,42 @@ use crate::sys::{
     mpi::MpiFile,
 };
 use std::{
+    cell::OnceCell,
     fs::{self, File, Metadata},
     io,
     os::unix::fs::{FileExt, MetadataExt},
     path::Path,
 };
 
+/// A shorter read is over before MPI would have opened the file.
+const LEAST_MPI_READ_BYTES: usize = 1 << 20;
+
 /// MPI-IO where it can open the very same file, and the system's own calls where it cannot.
 pub struct Handle<'a> {
     file: &'a File,
-    mpi: Option<MpiFile>,
+    path: &'a Path,
+    /// It is opened when it is first needed.
+    mpi: OnceCell<Option<MpiFile>>,
 }
 
 impl<'a> Handle<'a> {
     /// `file` was opened from `path`. Local.
-    pub fn new(file: &'a File, path: &Path, to_write: bool) -> Self {
-        Self { file, mpi: open_same_file(file, path, to_write) }
+    pub fn new(file: &'a File, path: &'a Path) -> Self {
+        Self { file, path, mpi: OnceCell::new() }
     }
 
     /// For one of many files that are synced together. Opening each in MPI would take longer than
     /// writing a small one.
     pub fn without_mpi(file: &'a File) -> Self {
-        Self { file, mpi: None }
+        Self { file, path: Path::new(""), mpi: OnceCell::from(None) }
+    }
+
+    fn mpi(&self, to_write: bool) -> Option<&MpiFile> {
+        self.mpi.get_or_init(|| open_same_file(self.file, self.path, to_write)).as_ref()
     }
 
     pub fn read_at(&self, offset: u64, data: &mut [u8]) -> io::Result<()> {
-        match &self.mpi {
+        match (data.len() >= LEAST_MPI_READ_BYTES).then(|| self.mpi(false)).flatten() {
             Some(file) => file.read_at(offset, data),
             None => self.file.read_exact_at(data, offset),
         }
@@ -38,7 +48,7 @@ impl<'a> Handle<'a> {
 
     pub fn write_at(&self, offset: u64, data: &[u8]) -> io::Result<()> {
         let (file, len) = (self.file, data.len());
-        match &self.mpi {
+        match self.mpi(true) {
             Some(file) => file.write_at(offset, data)?,
             // Without a lock, NFS may write back whole pages, over the ends of other hosts' runs.
             None => with_range_lock(file, offset, len, || file.write_all_at(data, offset))?,
@@ -48,7 +58,7 @@ impl<'a> Handle<'a> {
     }
 
     pub fn sync(&self) -> io::Result<()> {
-        self.mpi.as_ref().map_or_else(|| self.file.sync_all(), MpiFile::sync)
+        self.mpi(true).map_or_else(|| self.file.sync_all(), MpiFile::sync)
     }
 }
 

@@ -197,7 +197,7 @@ impl<'a> Reader<'a> {
         let stored = &self.source.stored;
         // Ranks on one node share the system's cache, so their short reads cost the disk nothing.
         let least_bytes =
-            if self.comm.team().is_on_node() { PAGE_BYTES } else { LEAST_SHARE_BYTES };
+            if self.comm.team().is_on_node() { 3 * PAGE_BYTES } else { LEAST_SHARE_BYTES };
         let suits = || {
             blocks_suit_the_file(self.layout, self.dtype.size, stored.is_fortran_order, least_bytes)
         };

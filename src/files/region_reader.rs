@@ -54,14 +54,14 @@ impl<'a> RegionReader<'a> {
     pub fn new(
         reading: &'a Reading<'a>,
         Opened { file, library }: &'a Opened,
-        path: &Path,
+        path: &'a Path,
     ) -> Self {
-        let file = if library.is_some() {
-            Handle::without_mpi(file)
-        } else {
-            Handle::new(file, path, false)
-        };
-        Self { reading, file, library: library.as_ref(), numbers: Vec::new() }
+        Self {
+            reading,
+            file: Handle::new(file, path),
+            library: library.as_ref(),
+            numbers: Vec::new(),
+        }
     }
 
     /// Fills a block whose `region` is not empty: straight if its rows allow, or else a part at a time.

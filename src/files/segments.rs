@@ -52,8 +52,11 @@ impl Segments {
                 offset += (segment % count * stride) as u64;
                 segment /= count;
             }
+            let rest = (self.len - within).min(packed.end - at);
+            // A cut at a round offset lets the system keep the file in large pages.
+            let to_boundary = most_bytes - (offset % most_bytes as u64) as usize;
             let (start, len) =
-                (at - packed.start, (self.len - within).min(packed.end - at).min(most_bytes));
+                (at - packed.start, if rest > most_bytes { to_boundary } else { rest });
             at += len;
             (len > 0).then_some((offset, start..start + len))
         })

@@ -230,7 +230,7 @@ fn mpi_gets_the_real_path_on_ranks_with_a_share() {
         }
         assert_eq!(NpyInfo::read(world, "small.npy")?.shape(), [10]);
         assert_eq!(read(&small, "small.npy")?, 2.0);
-        assert_eq!(OPENED.take().len(), usize::from(world.rank() == 0));
+        assert!(OPENED.take().is_empty(), "so short a read does not wait for MPI to open the file");
         Ok(())
     });
 }

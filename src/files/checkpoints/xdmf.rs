@@ -95,8 +95,8 @@ fn attribute(folder_name: &str, name: &str, array: &ArrayEntry) -> Option<String
     let components = components.iter().product::<usize>() * dtype.size / dtype.part_size();
     let (kind, last_axis) = match components {
         1 => ("Scalar", String::new()),
-        2 | 3 => ("Vector", format!(" {components}")),
-        _ => ("Matrix", format!(" 1 {components}")),
+        9 => ("Tensor", " 9".into()),
+        _ => ("Vector", format!(" {components}")),
     };
     let (name, file) = (escaped(name), file_name(name).ok()?);
     let (shape, size) = (in_three_axes(shape, "1"), dtype.part_size());

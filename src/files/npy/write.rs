@@ -64,7 +64,7 @@ fn write<T: NpyElement, D: Dimension>(
     let draft = on_first(&comm, &call, || start().map_err(&failed))?;
     let draft_path = broadcast_path(&comm, draft.as_ref().map(|draft| draft.file.path()))?;
     let opened = writer.open(&call, &draft_path, offset)?;
-    let file = opened.as_ref().map(|opened| Handle::new(opened, &draft_path, true));
+    let file = opened.as_ref().map(|opened| Handle::new(opened, &draft_path));
     writer.write(&call, file.as_ref(), offset)?;
     team.agree(&call, file.map_or(Ok(()), |file| file.sync()).map_err(&failed))?;
     team.agree(&call, draft.map_or(Ok(()), Draft::publish).map_err(&failed))

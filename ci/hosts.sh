@@ -56,8 +56,10 @@ fi
 echo "== a full disk"
 SMALL_DISK="$(mktemp -d)"
 export SMALL_DISK
-trap 'umount "$SMALL_DISK" && rmdir "$SMALL_DISK"' EXIT
+trap 'umount -R "$SMALL_DISK" && rmdir "$SMALL_DISK"' EXIT
 mount -t tmpfs -o size=6m tmpfs "$SMALL_DISK"
+touch "$SMALL_DISK/mounted.npy"
+mount --bind "$SMALL_DISK/mounted.npy" "$SMALL_DISK/mounted.npy"
 "$HOSTS_PROGRAM" --ignored hosts::full
 
 echo "== a /dev/shm of 64 MB"

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Uses the crate from a project outside the checkout: as `cargo package` packs the working tree, and
 # then by the git URL of the last commit. Each time it runs ci/life.rs and the README's program.
+# It also runs the README's mpirun line, and reads the compiler's errors for ci/mistakes.rs.
 set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 stay_on_this_machine
@@ -10,7 +11,7 @@ mkdir -p "$CARGO_TARGET_DIR"
 CARGO_TARGET_DIR="$(cd "$CARGO_TARGET_DIR" && pwd)"
 export MPIEXEC_TIMEOUT="${MPIEXEC_TIMEOUT:-60}" CARGO_INCREMENTAL=0
 project="$(mktemp -d)"
-trap 'rm -rf "$project" "$CARGO_TARGET_DIR"/debug/{life,readme}{,.d}' EXIT
+trap 'rm -rf "$project" "$CARGO_TARGET_DIR"/debug/{life,readme,element}{,.d}' EXIT
 
 # readme_block LANGUAGE: the README's first code block in that language.
 readme_block() {
@@ -36,6 +37,12 @@ check() {
     launch 4 "$CARGO_TARGET_DIR/debug/readme" | diff -u readme.txt -
 }
 
+echo "== the README's mpirun line"
+read -ra line < <(readme_block console | sed 's/^\$ mpirun //')
+! is_open_mpi || line=(--oversubscribe --allow-run-as-root "${line[@]}")
+cargo build -q --example tour
+env -u OMPI_ALLOW_RUN_AS_ROOT -u OMPI_MCA_rmaps_base_oversubscribe "$MPIEXEC" "${line[@]}" 2>&1 | grep -F 'mesh (y: 4, x: 2)'
+
 cargo package -q --no-verify --allow-dirty --target-dir "$project/packed"
 cd "$project"
 mkdir -p unpacked src/bin
@@ -49,6 +56,10 @@ if [[ "$("${MPICC:-mpicc}" -show 2>/dev/null)" == *-rpath* ]]; then
     PATH="$(dirname "$(command -v "${MPICC:-mpicc}")"):$PATH"
 fi
 
+# With no dependency but procmesh, the manual's struct must compile as it stands.
+awk '/^## Elements/ { section = 1 } inside && /^```/ { exit } inside; section && /^```rust/ { inside = 1 }' \
+    "$checkout/docs/communicators.md" >src/bin/element.rs
+echo 'fn main() { println!("{}", Particle::zeroed().id); }' >>src/bin/element.rs
 cp "$checkout/ci/life.rs" src/main.rs
 readme_block rust >src/bin/readme.rs
 readme_block text >readme.txt
@@ -67,3 +78,12 @@ END
 
 check --path unpacked
 check --git "$(file_url "$checkout")"
+
+echo "== the compiler names the way out"
+cp "$checkout/ci/mistakes.rs" src/bin/
+cargo check -q --bin mistakes --message-format json >errors.json 2>/dev/null || true
+grep -n '?; // ' src/bin/mistakes.rs | while IFS=: read -r number text; do
+    advice="${text#*; // }"
+    grep -F "mistakes.rs:$number:" errors.json | tr -d '\\' | grep -qF "$advice" ||
+        { echo "The error for line $number of ci/mistakes.rs does not say: $advice" && exit 1; }
+done

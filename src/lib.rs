@@ -26,12 +26,15 @@
 //! | [`run`], [`Comm`] | starting MPI, collectives and messages |
 //! | [`ProcessMesh`] | a grid of processes, its submeshes and their communicators |
 //! | [`Nodes`] | ranks grouped by host |
-//! | [`Layout`], [`DistArray`] | arrays spread over a mesh: movement, halos and files |
+//! | [`Layout`], [`DistArray`] | arrays spread over a mesh: movement, halos and reductions |
+//! | [`Checkpoints`], [`Dataset`] | restarts, and parts of `.npy` and HDF5 files |
 //! | [`testing`] | tests on several ranks |
 //!
 //! Each call is either **local**, or **collective** over some ranks, which must all make it with the
 //! same arguments and in the same order. If they do not, each gets an [`Error`] that shows how they
 //! differ.
+//!
+//! The cargo feature `half` adds `f16` and `bf16`, and `hdf5` adds HDF5 and NetCDF-4 files.
 //!
 //! A **rank** numbers a process within one [`Comm`]. A **process id** is a rank of the communicator
 //! that a mesh was built on; meshes, shifts and array roots speak those.

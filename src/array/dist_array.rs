@@ -56,12 +56,18 @@ pub struct DistArray<T, D> {
     element: PhantomData<T>,
 }
 
-impl<T: Element, D: Dimension> DistArray<T, D> {
+// With the bound on the method, the compiler says what to do about another element type.
+impl<T, D: Dimension> DistArray<T, D> {
     /// An array of zeros. Collective over the mesh.
-    pub fn zeros(layout: &Layout<D>) -> Result<Self> {
+    pub fn zeros(layout: &Layout<D>) -> Result<Self>
+    where
+        T: Element,
+    {
         Self::allocate("DistArray::zeros", layout, Ok(()))
     }
+}
 
+impl<T: Element, D: Dimension> DistArray<T, D> {
     /// Fills each block from its cells' global indices, in row-major order. Ghosts start as zero.
     /// Collective over the mesh.
     pub fn from_fn(layout: &Layout<D>, mut value_at: impl FnMut(D::Pattern) -> T) -> Result<Self> {

@@ -15,7 +15,8 @@ use ndarray::{ArrayView, Dimension};
 /// One side of a dot product: its layout, this rank's block, and the array's number.
 pub(super) type Operand<'a, T, D> = (&'a Layout<D>, ArrayView<'a, T, D>, u64);
 
-impl<T: Number, D: Dimension> DistArray<T, D> {
+// With the bound on each method, the compiler says what to do about another element type.
+impl<T, D: Dimension> DistArray<T, D> {
     /// The sum of the products of the two arrays' elements, as accurate as [`sum`](Self::sum).
     /// Collective over the mesh, and an error outside it.
     ///
@@ -32,18 +33,27 @@ impl<T: Number, D: Dimension> DistArray<T, D> {
     /// # Ok(()) }) }
     /// ```
     #[doc(alias = "VecDot", alias = "vdot")]
-    pub fn dot(&self, other: &Self) -> Result<T> {
+    pub fn dot(&self, other: &Self) -> Result<T>
+    where
+        T: Number,
+    {
         dot(self.operand(), other.operand())
     }
 
     /// The square root of the sum of the squared magnitudes. If that fits its type, nothing
     /// overflows or underflows on the way. Collective over the mesh, and an error outside it.
     #[doc(alias = "VecNorm", alias = "norm2")]
-    pub fn norm(&self) -> Result<T::Real> {
+    pub fn norm(&self) -> Result<T::Real>
+    where
+        T: Number,
+    {
         self.layout().norm_of_array(self.padded(), self.number())
     }
 
-    pub(super) fn operand(&self) -> Operand<'_, T, D> {
+    pub(super) fn operand(&self) -> Operand<'_, T, D>
+    where
+        T: Number,
+    {
         (self.layout(), self.padded(), self.number())
     }
 }

@@ -15,7 +15,8 @@ use bytemuck::cast_slice_mut;
 use ndarray::{ArrayView, Dimension};
 use std::array::from_fn;
 
-impl<T: Float, D: Dimension> DistArray<T, D> {
+// With the bound on each method, the compiler says what to do about another element type.
+impl<T, D: Dimension> DistArray<T, D> {
     /// The true sum of all elements, rounded once to the nearest `T`. So it has the same bits on any
     /// layout and any number of ranks. Collective over the mesh, and an error outside it.
     ///
@@ -30,13 +31,19 @@ impl<T: Float, D: Dimension> DistArray<T, D> {
     /// # Ok(()) }) }
     /// ```
     #[doc(alias = "fsum", alias = "reproducible")]
-    pub fn sum_exact(&self) -> Result<T> {
+    pub fn sum_exact(&self) -> Result<T>
+    where
+        T: Float,
+    {
         sum_exact(self.operand())
     }
 
     /// [`dot`](Self::dot), with the rounded products added as in [`sum_exact`](Self::sum_exact).
     /// Collective over the mesh, and an error outside it.
-    pub fn dot_exact(&self, other: &Self) -> Result<T> {
+    pub fn dot_exact(&self, other: &Self) -> Result<T>
+    where
+        T: Float,
+    {
         dot_exact(self.operand(), other.operand())
     }
 }

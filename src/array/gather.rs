@@ -45,6 +45,17 @@ impl<T: Element, D: Dimension> DistArray<T, D> {
 
     /// Gives the root the cells within one range of global indices for each axis, such as one plane
     /// of a field: `[7..8, 0..ny, 0..nx]`. Collective over the mesh.
+    ///
+    /// ```
+    /// # use procmesh::{DistArray, Layout, ProcessMesh};
+    /// # fn main() -> std::process::ExitCode { procmesh::run(|world| {
+    /// # let mesh = ProcessMesh::balanced(world, ["y", "x"])?;
+    /// let u = DistArray::from_fn(&Layout::new(&mesh, [4, 5], ["y", "x"])?, |(i, j)| 10 * i + j)?;
+    /// if let Some(row) = u.gather_region([2..3, 1..4], 0)? {
+    ///     assert_eq!(row, procmesh::ndarray::array![[21, 22, 23]]);
+    /// }
+    /// # Ok(()) }) }
+    /// ```
     pub fn gather_region(
         &self,
         ranges: impl IntoIterator<Item: Borrow<Range<usize>>>,

@@ -51,6 +51,16 @@ impl<D: Dimension> Layout<D> {
 
     /// The layout of blocks that the ranks already hold, each passing the shape of its own.
     /// Collective over the mesh's members, and an error outside the mesh.
+    ///
+    /// ```
+    /// # use procmesh::{Layout, ProcessMesh};
+    /// # fn main() -> std::process::ExitCode { procmesh::run(|world| {
+    /// let line = ProcessMesh::balanced(world, ["p"])?;
+    /// let samples = procmesh::ndarray::Array2::<f32>::zeros((world.rank() + 1, 3));
+    /// let rows = Layout::from_blocks(&line, samples.dim(), [Some("p"), None])?;
+    /// assert_eq!(rows.shape(), [(1..=world.size()).sum(), 3]);
+    /// # Ok(()) }) }
+    /// ```
     pub fn from_blocks(
         mesh: &ProcessMesh,
         block_shape: impl IntoDimension<Dim = D>,

@@ -16,7 +16,16 @@ use ndarray::{Array, ArrayView, ArrayViewMut, Dimension};
 impl<T: Element, D: Dimension> DistArray<T, D> {
     /// Spreads the root's `whole` over the mesh. Collective over the mesh.
     ///
-    /// For an `Option<Array>`, pass `whole.as_ref().map(|whole| whole.view())`.
+    /// ```
+    /// # use procmesh::{DistArray, Layout, ProcessMesh};
+    /// # fn main() -> std::process::ExitCode { procmesh::run(|world| {
+    /// # let mesh = ProcessMesh::balanced(world, ["y", "x"])?;
+    /// let whole = (world.rank() == 0).then(|| procmesh::ndarray::Array2::<f64>::eye(6));
+    /// let tiles = Layout::new(&mesh, [6, 6], ["y", "x"])?;
+    /// let u = DistArray::scatter(&tiles, whole.as_ref().map(|whole| whole.view()), 0)?;
+    /// assert_eq!(u.sum()?, 6.0);
+    /// # Ok(()) }) }
+    /// ```
     #[doc(alias = "distribute_tensor", alias = "shard_tensor")]
     pub fn scatter(
         layout: &Layout<D>,

@@ -16,6 +16,18 @@ use std::ops::Range;
 impl<T: Element, D: Dimension> DistArray<T, D> {
     /// Hands the root one bounded slab after another, for an array larger than its memory; see
     /// [`Layout::gather_slabs`]. Collective over the mesh.
+    ///
+    /// ```
+    /// # use procmesh::{DistArray, Layout, ProcessMesh};
+    /// # fn main() -> std::process::ExitCode { procmesh::run(|world| {
+    /// # let mesh = ProcessMesh::balanced(world, ["y", "x"])?;
+    /// let u = DistArray::from_fn(&Layout::new(&mesh, [4, 5], ["y", "x"])?, |(i, j)| 10 * i + j)?;
+    /// u.gather_slabs(80, 0, |ranges, slab| {
+    ///     assert_eq!((slab.nrows(), slab[[0, 0]]), (2, 10 * ranges[0].start));
+    ///     Ok(())
+    /// })?;
+    /// # Ok(()) }) }
+    /// ```
     pub fn gather_slabs(
         &self,
         most_bytes: usize,

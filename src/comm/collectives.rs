@@ -75,6 +75,14 @@ impl Comm {
     }
 
     /// Fills the root's `all` with every rank's data, in rank order. Collective.
+    ///
+    /// ```
+    /// # fn main() -> std::process::ExitCode { procmesh::run(|world| {
+    /// let mut all = (world.rank() == 0).then(|| vec![0; 2 * world.size()]);
+    /// world.gather_into(&[world.rank(), 7], all.as_deref_mut(), 0)?;
+    /// assert!(all.is_none_or(|all| all.starts_with(&[0, 7])));
+    /// # Ok(()) }) }
+    /// ```
     pub fn gather_into<E: Elements + ?Sized>(
         &self,
         mine: &E,
@@ -146,6 +154,15 @@ impl Comm {
     }
 
     /// Fills each rank's data with its own share of the root's `all`. Collective.
+    ///
+    /// ```
+    /// # fn main() -> std::process::ExitCode { procmesh::run(|world| {
+    /// let all = (world.rank() == 0).then(|| Vec::from_iter(0..2 * world.size()));
+    /// let mut mine = [0; 2];
+    /// world.scatter_into(all.as_deref(), &mut mine, 0)?;
+    /// assert_eq!(mine, [2 * world.rank(), 2 * world.rank() + 1]);
+    /// # Ok(()) }) }
+    /// ```
     pub fn scatter_into<E: ElementsMut + ?Sized>(
         &self,
         all: Option<&[E::Item]>,
@@ -180,6 +197,14 @@ impl Comm {
 
     /// Cuts `data` into one equal share for each rank, and returns the shares that the ranks had
     /// for this one, in rank order. Collective.
+    ///
+    /// ```
+    /// # fn main() -> std::process::ExitCode { procmesh::run(|world| {
+    /// let for_each_rank = Vec::from_iter((0..world.size()).map(|to| [world.rank(), to]));
+    /// let from_each_rank = world.all_to_all(&for_each_rank)?;
+    /// assert_eq!(from_each_rank[0], [0, world.rank()]);
+    /// # Ok(()) }) }
+    /// ```
     #[doc(alias = "MPI_Alltoall", alias = "alltoall")]
     pub fn all_to_all<E: Elements + ?Sized>(&self, data: &E) -> Result<Vec<E::Item>> {
         let data = data.elements();

@@ -117,6 +117,14 @@ impl Comm {
 
     /// Combines the ranks' data element by element, and gives each rank its block of the result.
     /// The first `len % size` blocks have one more element. Collective.
+    ///
+    /// ```
+    /// # use procmesh::Sum;
+    /// # fn main() -> std::process::ExitCode { procmesh::run(|world| {
+    /// let mine = world.reduce_scatter(&vec![1; 3 * world.size()], Sum)?;
+    /// assert_eq!(mine, [world.size(); 3]);
+    /// # Ok(()) }) }
+    /// ```
     #[doc(alias = "MPI_Reduce_scatter", alias = "MPI_Reduce_scatter_block")]
     pub fn reduce_scatter<E: Elements + ?Sized>(
         &self,
@@ -198,6 +206,15 @@ impl Comm {
     }
 
     /// Combines the values of the ranks before this one; rank 0 gets `None`. Collective.
+    ///
+    /// ```
+    /// # use procmesh::Sum;
+    /// # fn main() -> std::process::ExitCode { procmesh::run(|world| {
+    /// let own_particles = 100;
+    /// let first_id = world.exclusive_scan(own_particles, Sum)?.unwrap_or(0);
+    /// assert_eq!(first_id, 100 * world.rank());
+    /// # Ok(()) }) }
+    /// ```
     #[doc(alias = "MPI_Exscan", alias = "exscan")]
     pub fn exclusive_scan<T: Element>(
         &self,

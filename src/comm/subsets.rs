@@ -13,6 +13,13 @@ use std::borrow::Borrow;
 impl Comm {
     /// One communicator for each colour, with its ranks ordered by `key` and then as they are here.
     /// Collective.
+    ///
+    /// ```
+    /// # fn main() -> std::process::ExitCode { procmesh::run(|world| {
+    /// let same_parity = world.split(world.rank() % 2, 0)?;
+    /// assert_eq!(same_parity.rank(), world.rank() / 2);
+    /// # Ok(()) }) }
+    /// ```
     #[doc(alias = "MPI_Comm_split", alias = "Split")]
     pub fn split(&self, color: usize, key: usize) -> Result<Comm> {
         Ok(self.split_optional(Some(color), key)?.expect("a rank with a colour is a member"))

@@ -23,6 +23,13 @@ use ndarray::{Array, Dimension};
 
 impl Comm {
     /// Gives every rank the root's vector, whose length only the root knows. Collective.
+    ///
+    /// ```
+    /// # fn main() -> std::process::ExitCode { procmesh::run(|world| {
+    /// let input = (world.rank() == 0).then(|| b"steps = 10".to_vec());
+    /// assert_eq!(world.broadcast_vec(input, 0)?, b"steps = 10");
+    /// # Ok(()) }) }
+    /// ```
     pub fn broadcast_vec<T: Element>(&self, data: Option<Vec<T>>, root: usize) -> Result<Vec<T>> {
         let span = self.span("broadcast_vec", 0);
         let array = self.broadcast_array(data.map(Array::from_vec), root)?;
@@ -167,6 +174,13 @@ impl Comm {
     }
 
     /// Gives each rank its own one of the root's vectors. Collective.
+    ///
+    /// ```
+    /// # fn main() -> std::process::ExitCode { procmesh::run(|world| {
+    /// let parts = (world.rank() == 0).then(|| Vec::from_iter((0..world.size()).map(|len| vec![0.5; len])));
+    /// assert_eq!(world.scatter_uneven(parts.as_deref(), 0)?.len(), world.rank());
+    /// # Ok(()) }) }
+    /// ```
     #[doc(alias = "MPI_Scatterv", alias = "Scatterv")]
     pub fn scatter_uneven<T: Element>(
         &self,
@@ -191,6 +205,15 @@ impl Comm {
     }
 
     /// Sends `parts[r]` to rank `r`, and returns what each rank had for this one. Collective.
+    ///
+    /// ```
+    /// # fn main() -> std::process::ExitCode { procmesh::run(|world| {
+    /// let mut buckets = vec![Vec::new(); world.size()];
+    /// (0..10).for_each(|key| buckets[key % world.size()].push(key));
+    /// let ours = world.all_to_all_uneven(&buckets)?.concat();
+    /// assert!(ours.iter().all(|key| key % world.size() == world.rank()));
+    /// # Ok(()) }) }
+    /// ```
     #[doc(alias = "MPI_Alltoallv", alias = "Alltoallv")]
     pub fn all_to_all_uneven<T: Element>(&self, parts: &[Vec<T>]) -> Result<Vec<Vec<T>>> {
         let (comm, element) = (self.label(), ElementType::of::<T>());

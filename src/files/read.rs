@@ -21,13 +21,17 @@ use crate::{
 use ndarray::{ArrayViewMut, ArrayViewMutD, Dimension};
 use std::path::Path;
 
-impl<T: NpyElement, D: Dimension> DistArray<T, D> {
+// With the bound on each method, the compiler says what to do about another element type.
+impl<T, D: Dimension> DistArray<T, D> {
     /// Reads a [`Dataset`] of the layout's shape, and no more of its file. Collective over the mesh.
     ///
     /// Its numbers are converted if nothing can be lost, or if [`Dataset::cast`] allows it. The array
     /// is one version of the file, even if another program replaces it meanwhile.
     #[doc(alias = "MPI_File_read_all", alias = "load")]
-    pub fn read(layout: &Layout<D>, dataset: Dataset) -> Result<Self> {
+    pub fn read(layout: &Layout<D>, dataset: Dataset) -> Result<Self>
+    where
+        T: NpyElement,
+    {
         Self::read_new("read", layout, &dataset)
     }
 
@@ -35,24 +39,36 @@ impl<T: NpyElement, D: Dimension> DistArray<T, D> {
     ///
     /// A wrong or cut file changes nothing. The array is left partly read only with the error of a
     /// disk or a chunk that fails midway, or with [`Error::FileChanged`].
-    pub fn read_from(&mut self, dataset: Dataset) -> Result<()> {
+    pub fn read_from(&mut self, dataset: Dataset) -> Result<()>
+    where
+        T: NpyElement,
+    {
         let (layout, number) = (self.layout().clone(), self.number());
         read_into("read", &layout.0, self.padded_mut().into_dyn(), number, &dataset)
     }
 
     /// [`read`](Self::read) of a whole `.npy` file, in C or Fortran order and either byte order.
     /// Collective over the mesh. [`NpyInfo`](crate::NpyInfo) tells what a file holds.
-    pub fn read_npy(layout: &Layout<D>, path: impl AsRef<Path>) -> Result<Self> {
+    pub fn read_npy(layout: &Layout<D>, path: impl AsRef<Path>) -> Result<Self>
+    where
+        T: NpyElement,
+    {
         Self::read_new("read_npy", layout, &Dataset::npy(path))
     }
 
     /// [`read_from`](Self::read_from) a whole `.npy` file. Collective over the mesh.
-    pub fn read_npy_into(&mut self, path: impl AsRef<Path>) -> Result<()> {
+    pub fn read_npy_into(&mut self, path: impl AsRef<Path>) -> Result<()>
+    where
+        T: NpyElement,
+    {
         let (layout, number) = (self.layout().clone(), self.number());
         read_into("read_npy", &layout.0, self.padded_mut().into_dyn(), number, &Dataset::npy(path))
     }
 
-    fn read_new(name: &'static str, layout: &Layout<D>, dataset: &Dataset) -> Result<Self> {
+    fn read_new(name: &'static str, layout: &Layout<D>, dataset: &Dataset) -> Result<Self>
+    where
+        T: NpyElement,
+    {
         let _span = layout.mesh().span(name);
         // The file goes first, so that a wrong one is named before memory is taken for it.
         let open = || Reader::open::<T>(name, &layout.0, dataset, 0, Ok(()));

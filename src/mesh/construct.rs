@@ -54,6 +54,14 @@ impl ProcessMesh {
 
     /// Any table of distinct ranks of `comm`, kept in its order. Collective over all of `comm`,
     /// also the ranks that the table leaves out.
+    ///
+    /// ```
+    /// # use procmesh::ProcessMesh;
+    /// # fn main() -> std::process::ExitCode { procmesh::run(|world| {
+    /// let backwards = ProcessMesh::from_ranks(world, Vec::from_iter((0..world.size()).rev()), ["p"])?;
+    /// assert_eq!(backwards.comm()?.rank(), world.size() - 1 - world.rank());
+    /// # Ok(()) }) }
+    /// ```
     pub fn from_ranks(
         comm: &Comm,
         table: impl Elements<Item = usize>,
@@ -81,6 +89,15 @@ impl ProcessMesh {
 
     /// A mesh of any shape in which each node has a compact tile, so that few neighbours are on
     /// different nodes. Collective over the communicator of `nodes`.
+    ///
+    /// ```
+    /// # use procmesh::{Nodes, ProcessMesh};
+    /// # fn main() -> std::process::ExitCode { procmesh::run(|world| {
+    /// let shape = procmesh::balanced_shape(world.size(), [None; 2])?;
+    /// let mesh = ProcessMesh::tiled(&Nodes::new(world)?, shape, ["y", "x"])?;
+    /// assert_eq!(mesh.size(), world.size());
+    /// # Ok(()) }) }
+    /// ```
     pub fn tiled(
         nodes: &Nodes,
         shape: impl IntoIterator<Item: Borrow<usize>>,

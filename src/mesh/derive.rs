@@ -26,6 +26,16 @@ impl ProcessMesh {
 
     /// The processes at `index` along `dim`, whether or not this one is among them. That dimension
     /// goes away. Local.
+    ///
+    /// ```
+    /// # use procmesh::ProcessMesh;
+    /// # fn main() -> std::process::ExitCode { procmesh::run(|world| {
+    /// # let mesh = ProcessMesh::balanced(world, ["y", "x"])?;
+    /// let first_row = mesh.select("y", 0)?;
+    /// assert_eq!(first_row.dim_names(), ["x"]);
+    /// assert_eq!(first_row.is_member(), world.rank() < mesh.dim_size("x")?);
+    /// # Ok(()) }) }
+    /// ```
     pub fn select(&self, dim: impl MeshDim, index: usize) -> Result<Self> {
         self.derived((**self).select(dim, index))
     }
@@ -42,12 +52,28 @@ impl ProcessMesh {
     }
 
     /// Joins `dims` into one dimension; see [`RankGrid::flatten`]. Local.
+    ///
+    /// ```
+    /// # use procmesh::ProcessMesh;
+    /// # fn main() -> std::process::ExitCode { procmesh::run(|world| {
+    /// let mesh = ProcessMesh::balanced(world, ["dp", "cp", "tp"])?;
+    /// assert_eq!(mesh.flatten(["dp", "cp"], "batch")?.dim_names(), ["batch", "tp"]);
+    /// # Ok(()) }) }
+    /// ```
     #[doc(alias = "_flatten")]
     pub fn flatten(&self, dims: impl IntoIterator<Item: MeshDim>, name: &str) -> Result<Self> {
         self.derived((**self).flatten(dims, name))
     }
 
     /// Splits `dim` into several; see [`RankGrid::unflatten`]. Local.
+    ///
+    /// ```
+    /// # use procmesh::ProcessMesh;
+    /// # fn main() -> std::process::ExitCode { procmesh::run(|world| {
+    /// let line = ProcessMesh::balanced(world, ["p"])?;
+    /// assert_eq!(line.unflatten("p", [1, world.size()], ["y", "x"])?.shape(), [1, world.size()]);
+    /// # Ok(()) }) }
+    /// ```
     #[doc(alias = "_unflatten")]
     pub fn unflatten(
         &self,

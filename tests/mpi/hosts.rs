@@ -81,7 +81,19 @@ fn full_disk_leaves_the_old_file() {
             &["field.npy"],
         );
         assert_eq!(DistArray::<usize, _>::read_npy(&small, &path)?.sum()?, 499_500);
-        assert_eq!(std::fs::read_dir(folder)?.count(), 1);
+        let mounted =
+            DistArray::from_fn(&small, |i| i)?.write_npy(path.with_file_name("mounted.npy"));
+        assert_refused(mounted, &["mounted.npy", "bind-mounted"]);
+
+        let checkpoints = procmesh::Checkpoints::open(world, &folder)?.keep(1);
+        let save = |step, len| {
+            let array = DistArray::from_fn(&Layout::new(&mesh, len, ["p"])?, |i| i)?;
+            checkpoints.save(step, |out| Ok(out.array("u", &array)?))
+        };
+        save(1, 1000)?;
+        assert_refused(save(2, 1 << 20), &["step-00000002", "No space"]);
+        assert_eq!(checkpoints.latest()?.unwrap().array::<usize, _>("u", &small)?.sum()?, 499_500);
+        assert_eq!(std::fs::read_dir(folder)?.count(), 4, "no draft is left");
         Ok(())
     });
 }

@@ -17,14 +17,18 @@ use crate::{
 use ndarray::{ArrayView, Dimension};
 use std::{io::Write, path::Path};
 
-impl<T: NpyElement, D: Dimension> DistArray<T, D> {
+// With the bound on each method, the compiler says what to do about another element type.
+impl<T, D: Dimension> DistArray<T, D> {
     /// Writes the whole array, from replica 0, as a `.npy` file at exactly `path`, on a file system
     /// that all members see. Collective over the mesh.
     ///
     /// On success the file is synced. A failed or killed write leaves an earlier file whole; a
     /// killed one also leaves a `.procmesh-*.tmp` beside it, which can be deleted.
     #[doc(alias = "MPI_File_write_all", alias = "save")]
-    pub fn write_npy(&self, path: impl AsRef<Path>) -> Result<()> {
+    pub fn write_npy(&self, path: impl AsRef<Path>) -> Result<()>
+    where
+        T: NpyElement,
+    {
         write(self.layout(), self.padded(), self.number(), path.as_ref())
     }
 }

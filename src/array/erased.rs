@@ -43,7 +43,7 @@ pub struct ErasedLayout {
     digest: u64,
     pub(super) plans: PlanCache,
     /// Made when first asked for, since its size grows with the mesh.
-    pub(super) owners: OnceCell<Owners>,
+    owners: OnceCell<Owners>,
 }
 
 impl ErasedLayout {
@@ -115,6 +115,13 @@ impl ErasedLayout {
         self.check(ElementType::of::<S::Elem>())?;
         let margins = self.margins(block.shape())?;
         Ok(without_ghosts(block, margins))
+    }
+
+    /// The process id that holds a global index in replica 0.
+    #[inline]
+    pub(super) fn owner(&self, index: &[usize]) -> Option<usize> {
+        let owners = self.owners.get_or_init(|| Owners::new(&self.distribution));
+        Some(self.distribution.grid.ids()[owners.position_of(index)?])
     }
 
     /// Whether this rank is a member, and in replica 0.

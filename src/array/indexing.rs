@@ -92,18 +92,54 @@ impl<D: Dimension> Layout<D> {
     }
 }
 
-/// Within a row only the last index moves, which makes `for_each` as fast as a plain loop.
 #[inline]
-fn cell_by_cell<D: Dimension, Row: IntoIterator>(
+fn cell_by_cell<D: Dimension, Row: IntoIterator<IntoIter: Default>>(
     rows: impl Iterator<Item = (D, Row)>,
 ) -> impl Iterator<Item = (D::Pattern, Row::Item)> {
-    rows.flat_map(|(mut next, row)| {
-        row.into_iter().map(move |cell| {
-            let index = next.clone();
-            if let Some(last) = next.slice_mut().last_mut() {
-                *last += 1;
+    Cells { rows, row: Default::default(), index: D::default() }
+}
+
+/// Within a row only the last index moves. `flat_map` would also keep a row for the far end, which
+/// doubles the time of a `for` loop.
+struct Cells<Rows, Row, D> {
+    rows: Rows,
+    /// The rest of the current row, and the index of its next cell.
+    row: Row,
+    index: D,
+}
+
+/// Returns the index, and moves it on by one cell.
+#[inline]
+fn advance<D: Dimension>(index: &mut D) -> D::Pattern {
+    let current = index.clone();
+    if let Some(last) = index.slice_mut().last_mut() {
+        *last += 1;
+    }
+    current.into_pattern()
+}
+
+impl<D: Dimension, Row: IntoIterator, Rows: Iterator<Item = (D, Row)>> Iterator
+    for Cells<Rows, Row::IntoIter, D>
+{
+    type Item = (D::Pattern, Row::Item);
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            if let Some(cell) = self.row.next() {
+                return Some((advance(&mut self.index), cell));
             }
-            (index.into_pattern(), cell)
-        })
-    })
+            let (index, row) = self.rows.next()?;
+            (self.index, self.row) = (index, row.into_iter());
+        }
+    }
+
+    #[inline]
+    fn fold<A, F: FnMut(A, Self::Item) -> A>(self, start: A, mut add: F) -> A {
+        let mut add_row = |total, mut index: D, row: Row::IntoIter| {
+            row.fold(total, |total, cell| add(total, (advance(&mut index), cell)))
+        };
+        let total = add_row(start, self.index, self.row);
+        self.rows.fold(total, |total, (index, row)| add_row(total, index, row.into_iter()))
+    }
 }

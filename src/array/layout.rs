@@ -3,7 +3,7 @@
 use super::{ErasedLayout, Split, split::distribute};
 use crate::{
     error::{Error, Result, check_count, check_index},
-    geometry::{Cuts, Distribution, Halo, Owners, list},
+    geometry::{Cuts, Distribution, Halo, list},
     mesh::ProcessMesh,
     runtime::call,
 };
@@ -230,8 +230,7 @@ impl<D: Dimension> Layout<D> {
     /// The process id that holds a global index in replica 0, or `None` outside the array. Local.
     #[inline]
     pub fn owner(&self, index: impl IntoDimension<Dim = D>) -> Option<usize> {
-        let owners = self.0.owners.get_or_init(|| Owners::new(&self.0.distribution));
-        Some(self.0.distribution.grid.ids()[owners.position_of(index.into_dimension().slice())?])
+        self.0.owner(index.into_dimension().slice())
     }
 
     /// A global index as an index into this rank's block, or `None` outside the block. Local.

@@ -4,7 +4,7 @@ use super::{ErasedLayout, Layout};
 use crate::{
     elements::Element,
     error::{Error, Result, check_count},
-    geometry::{Dims, Halo, Plan, ravel, unravel},
+    geometry::{Halo, Plan},
     runtime::{Call, ElementType, call, profile},
 };
 use bytemuck::{Pod, bytes_of, bytes_of_mut, cast_slice, cast_slice_mut};
@@ -111,15 +111,15 @@ impl ErasedLayout {
 
 /// Copies of the items that leave this rank.
 struct Leaving<T> {
-    /// Sorted by block.
+    /// Sorted by `original`.
     buckets: Vec<Bucket<T>>,
     /// Where they are in the caller's vector, in rising order.
     positions: Vec<usize>,
 }
 
-/// The items for one block, which is numbered in row-major order, and held by process `id`.
+/// The items for one block, which process `original` holds in replica 0, and `id` in ours.
 struct Bucket<T> {
-    block: usize,
+    original: usize,
     id: usize,
     items: Vec<T>,
 }
@@ -133,31 +133,40 @@ impl<T: Pod> Leaving<T> {
         const BATCH: usize = 256;
         layout.check(ElementType::of::<T>())?;
         check_count("indices of an item (one for each array axis)", layout.shape.len(), N)?;
-        let (blocks, finder) = (&layout.distribution, BlockFinder::<N>::new(layout));
+        let blocks = &layout.distribution;
         let place = blocks.place(layout.mesh.process_id()).expect("a member");
-        let own_block = ravel(&place.block, &finder.counts);
+        let own_original = blocks.holder(&place.block, 0);
         let starts: [isize; N] = from_fn(|axis| layout.region[axis].start as isize);
         let lens: [usize; N] = from_fn(|axis| layout.region[axis].len());
 
         let mut leaving = Self { buckets: Vec::new(), positions: Vec::new() };
-        let mut outside = [(0, [0; N]); BATCH];
+        let is_outside = |index: [isize; N]| {
+            let on_axis =
+                |axis: usize| index[axis].wrapping_sub(starts[axis]) as usize >= lens[axis];
+            (0..N).fold(false, |any, axis| any | on_axis(axis))
+        };
+        let (mut outside, mut count) = ([(0, [0; N]); BATCH], 0);
         for (number, batch) in items.chunks(BATCH).enumerate() {
-            // Each item is noted, and the note kept only if it is outside our block. A branch here
-            // would be mispredicted for each item that leaves.
-            let mut count = 0;
-            for (at, item) in batch.iter().enumerate() {
-                let index = index_of(item);
-                let is_outside =
-                    |axis: usize| index[axis].wrapping_sub(starts[axis]) as usize >= lens[axis];
-                outside[count % BATCH] = (at, index);
-                count += usize::from((0..N).fold(false, |any, axis| any | is_outside(axis)));
+            let (indices, few_leave) =
+                (batch.iter().map(&mut index_of).enumerate(), count < BATCH / 16);
+            count = 0;
+            if few_leave {
+                for note in indices.filter(|&(_, index)| is_outside(index)) {
+                    (outside[count % BATCH], count) = (note, count + 1);
+                }
+            } else {
+                // A branch would often be mispredicted, so each item is noted, and most notes overwritten.
+                for note @ (_, index) in indices {
+                    (outside[count % BATCH], count) =
+                        (note, count + usize::from(is_outside(index)));
+                }
             }
             reserve(&mut leaving.positions, count)?;
             for &(at, index) in &outside[..count] {
-                let block = finder.block_of(index)?;
-                if block != own_block {
-                    let holder = || blocks.holder(&unravel(block, &finder.counts), place.replica);
-                    leaving.add(block, holder, batch[at])?;
+                let original = owner_of(layout, index)?;
+                if original != own_original {
+                    let block = || blocks.place(original).expect("a member").block;
+                    leaving.add(original, || blocks.holder(&block(), place.replica), batch[at])?;
                     leaving.positions.push(number * BATCH + at);
                 }
             }
@@ -166,10 +175,10 @@ impl<T: Pod> Leaving<T> {
     }
 
     #[inline]
-    fn add(&mut self, block: usize, holder: impl FnOnce() -> usize, item: T) -> Result<()> {
-        let found = self.buckets.binary_search_by_key(&block, |bucket| bucket.block);
+    fn add(&mut self, original: usize, holder: impl FnOnce() -> usize, item: T) -> Result<()> {
+        let found = self.buckets.binary_search_by_key(&original, |bucket| bucket.original);
         let slot = found.unwrap_or_else(|slot| {
-            self.buckets.insert(slot, Bucket { block, id: holder(), items: Vec::new() });
+            self.buckets.insert(slot, Bucket { original, id: holder(), items: Vec::new() });
             slot
         });
         let items = &mut self.buckets[slot].items;
@@ -177,44 +186,22 @@ impl<T: Pod> Leaving<T> {
     }
 }
 
-/// Finds the block of an index by bisection. For many indices this is faster than `owner`.
-struct BlockFinder<const N: usize> {
-    /// For each axis, where each of its blocks ends.
-    ends: [Vec<usize>; N],
-    counts: Dims,
-    shape: [usize; N],
-    wraps: [bool; N],
-}
-
-impl<const N: usize> BlockFinder<N> {
-    fn new(layout: &ErasedLayout) -> Self {
-        let axes = &layout.distribution.axes;
-        Self {
-            ends: from_fn(|axis| {
-                (0..axes[axis].parts).map(|at| axes[axis].range(at).end).collect()
-            }),
-            counts: axes.iter().map(|cuts| cuts.parts).collect(),
-            shape: from_fn(|axis| axes[axis].len),
-            wraps: from_fn(|axis| layout.halo.periodic[axis] && axes[axis].len > 0),
-        }
-    }
-
-    #[inline]
-    fn block_of(&self, index: [isize; N]) -> Result<usize> {
-        let mut block = 0;
-        for (axis, ends) in self.ends.iter().enumerate() {
-            let (mut at, len) = (index[axis], self.shape[axis]);
-            if at as usize >= len {
-                if !self.wraps[axis] {
-                    let value = format!("{at}, on axis {axis} of {index:?},");
-                    return Err(Error::OutOfBounds { what: "an item's index", value, len });
-                }
-                at = at.rem_euclid(len as isize);
+/// The process of replica 0 that holds an item's index.
+#[inline]
+fn owner_of<const N: usize>(layout: &ErasedLayout, index: [isize; N]) -> Result<usize> {
+    let mut wrapped = [0; N];
+    for (axis, &at) in index.iter().enumerate() {
+        let len = layout.shape[axis];
+        wrapped[axis] = match usize::try_from(at) {
+            Ok(at) if at < len => at,
+            _ if layout.halo.periodic[axis] && len > 0 => at.rem_euclid(len as isize) as usize,
+            _ => {
+                let value = format!("{at}, on axis {axis} of {index:?},");
+                return Err(Error::OutOfBounds { what: "an item's index", value, len });
             }
-            block = block * ends.len() + ends.partition_point(|&end| end <= at as usize);
-        }
-        Ok(block)
+        };
     }
+    Ok(layout.owner(&wrapped).expect("an index within the array"))
 }
 
 /// Makes room for `more` values, and for further growth if memory allows.

@@ -9,11 +9,11 @@ use bytemuck::Pod;
 use mpi::collective::SystemOperation;
 use num_complex::Complex;
 use std::{
-    array,
+    array, convert,
     fmt::Debug,
     hash::{Hash, Hasher},
     num::Wrapping,
-    ops::{Add, Mul},
+    ops::{Add, Mul, Neg},
 };
 
 /// Adds. A sum of integers is exact, or [`Error::Overflow`](crate::Error::Overflow) on every rank
@@ -74,7 +74,7 @@ pub trait Rules<T>: Operator<T> {
     type Scalar: Pod;
 
     /// What an array's many values are combined in: 128 bits for integers that must be exact,
-    /// `f32` for shorter floats, and otherwise `T`.
+    /// `f32` for shorter floats, and otherwise `T`, though perhaps in another form.
     type Wide: Pod;
 
     /// Set where the true result may not fit. Then `combine` wraps around, which gives the true
@@ -252,14 +252,38 @@ macro_rules! extreme {
     };
 }
 
+/// The [`Rules`] by which an array finds an extreme in three instructions a step. A minimum keeps any
+/// NaN by itself, whose bits are set right once, at the end. A maximum is one of the negated values.
+macro_rules! as_minimum {
+    ($type:ty, $flip:expr) => {
+        type Wide = $type;
+
+        #[inline(always)]
+        fn widen(value: $type) -> $type {
+            $flip(value)
+        }
+
+        #[inline(always)]
+        fn combine_wide(self, a: $type, b: $type) -> $type {
+            let (one, other) = (if a < b { a } else { b }, if b < a { b } else { a });
+            <$type>::from_bits(one.to_bits() | other.to_bits())
+        }
+
+        #[inline(always)]
+        fn narrow(wide: $type) -> Result<$type, i128> {
+            Ok(if wide.is_nan() { <$type>::from_bits(!0) } else { $flip(wide) })
+        }
+    };
+}
+
 // MPI does not define what a NaN does to a minimum, and C multiplies infinite complex numbers
 // by other rules than Rust does, so those are left to us.
 macro_rules! floats {
     ($($type:ty)*) => {$(
         reduction!(Sum, $type, Add::add, Some(BuiltIn::on::<$type>(SystemOperation::sum())));
         reduction!(Product, $type, Mul::mul, Some(BuiltIn::on::<$type>(SystemOperation::product())));
-        reduction!(Min, $type, extreme!($type, <, |), None);
-        reduction!(Max, $type, extreme!($type, >, &), None);
+        reduction!(Min, $type, extreme!($type, <, |), None, as_minimum!($type, convert::identity););
+        reduction!(Max, $type, extreme!($type, >, &), None, as_minimum!($type, Neg::neg););
         reduction!(Sum, Complex<$type>, Add::add,
             Some(BuiltIn::on::<Complex<$type>>(SystemOperation::sum())));
         reduction!(Product, Complex<$type>, Mul::mul, None);

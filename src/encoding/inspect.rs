@@ -97,11 +97,6 @@ impl Serializer for Inspector {
     {
         self.part(value)
     }
-
-    /// As MessagePack answers, so that a value shows us the parts that it shows the encoder.
-    fn is_human_readable(&self) -> bool {
-        false
-    }
 }
 
 /// The traits for values with parts, whose methods differ only in name.

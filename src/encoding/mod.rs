@@ -10,16 +10,22 @@ pub use rmpv::Value as Tree;
 
 use crate::error::{Error, Result};
 use inspect::inspect;
+use rmp_serde::{Deserializer, Serializer};
 use serde::{Serialize, de::DeserializeOwned};
 use std::any::type_name;
 
 pub fn encode<V: Serialize + ?Sized>(value: &V) -> Result<Vec<u8>> {
     inspect(value).map_err(failure::<V, _>("encode"))?;
-    rmp_serde::to_vec_named(value).map_err(failure::<V, _>("encode"))
+    let mut bytes = Vec::with_capacity(128);
+    // Within a tagged enum serde decodes an address or a date only from its readable form.
+    let mut encoder = Serializer::new(&mut bytes).with_struct_map().with_human_readable();
+    value.serialize(&mut encoder).map_err(failure::<V, _>("encode"))?;
+    Ok(bytes)
 }
 
 pub fn decode<V: DeserializeOwned>(bytes: &[u8]) -> Result<V> {
-    rmp_serde::from_slice(bytes).map_err(failure::<V, _>("decode"))
+    V::deserialize(&mut Deserializer::from_read_ref(bytes).with_human_readable())
+        .map_err(failure::<V, _>("decode"))
 }
 
 /// A value as a tree that can be looked at.

@@ -10,7 +10,7 @@ use crate::{
     array::{DistArray, ErasedLayout, Layout},
     comm::Comm,
     encoding::{Tree, bytes_of_tree, to_tree},
-    error::{Error, Result},
+    error::{Error, Result, WithCauses},
     geometry::{digest, list},
     runtime::{Call, ElementType, call, panics, profile},
 };
@@ -22,6 +22,7 @@ use std::{
     fmt,
     fs::File,
     hash::{Hash, Hasher},
+    io::Write,
     panic::{self, AssertUnwindSafe},
     path::{Path, PathBuf},
 };
@@ -91,8 +92,14 @@ impl<'a> Output<'a> {
         out.sync();
 
         // A rank whose closure has failed meets the others in calls of theirs, which then fail too.
-        let finished = call.name;
-        while let Err(error) = comm.agree(&call!("end of closure", finished), Ok(())) {
+        // Where a call is over fewer ranks, the job ends instead, so this one says why it is here.
+        let failure = match &filled {
+            Ok(Err(error)) => Some(WithCauses(error).to_string()),
+            _ => None,
+        };
+        let arguments: &[(_, &dyn fmt::Debug)] = &[("error", &failure)];
+        let end = Call { arguments, ..call!("end of closure") };
+        while let Err(error) = comm.agree(&end, Ok(())) {
             let Error::Mismatch { .. } = error else { return Err(error) };
         }
         let filled = filled.unwrap_or_else(|payload| {
@@ -267,7 +274,10 @@ impl Compared {
                 other => digest(&bytes_of_tree(other)),
             }
         }
-        Self { start: tree.to_string().chars().take(80).collect(), digest: digest_of(tree) }
+        // Writing stops once this is full.
+        let mut start = [b' '; 80];
+        let _ = write!(&mut start[..], "{tree}");
+        Self { start: String::from_utf8_lossy(&start).trim_end().into(), digest: digest_of(tree) }
     }
 }
 

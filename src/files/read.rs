@@ -218,7 +218,7 @@ impl<'a> Reader<'a> {
             blocks_suit_the_file(self.layout, self.dtype.size, stored.is_fortran_order, least_bytes)
         };
         // Runs would cut across chunks, and decompress each many times.
-        matches!(stored.place, Place::InChunks(_))
+        matches!(stored.place, Place::ThroughLibrary(_))
             || (self.layout.distribution.replicas() == 1 && suits())
     }
 

@@ -18,6 +18,8 @@ use std::{io, ops::Range, path::Path};
 pub const PAGE_BYTES: usize = 4 << 10;
 /// The most that is read at once with gaps.
 const SIEVE_BYTES: usize = 256 << 10;
+/// HDF5 takes some KiB for each chunk that one read touches, however small that is.
+const MOST_CHUNKS: usize = 256;
 
 /// What all ranks know of a read.
 pub struct Reading<'a> {
@@ -223,8 +225,8 @@ fn parts_of(
     let is_fortran_order = reading.stored.is_fortran_order;
     // For each axis, the length of a chunk, and how far into one the selection begins.
     let grid_of = |axis| match (&reading.stored.place, reading.selection.axis_in_file(axis)) {
-        (Place::InChunks(chunk), (axis, start)) => (chunk[axis], start % chunk[axis]),
-        (Place::At(_), _) => (1, 0),
+        (Place::ThroughLibrary(Some(chunk)), (axis, start)) => (chunk[axis], start % chunk[axis]),
+        _ => (1, 0),
     };
     let grid = Vec::from_iter((0..region.len()).map(grid_of));
     let chunks_of = |(range, &(len, shift)): (&Range<usize>, &(usize, usize))| {
@@ -235,7 +237,9 @@ fn parts_of(
         grid.iter().zip(region).map(|(&(len, _), range)| range.len().min(len)).product();
 
     let counts: Dims = in_file_order(chunks.iter().map(Range::len), is_fortran_order);
-    let slabs = Slabs::new(&counts, RUN_BYTES / element / chunk_cells);
+    let has_chunks = matches!(reading.stored.place, Place::ThroughLibrary(Some(_)));
+    let most_chunks = if has_chunks { MOST_CHUNKS } else { usize::MAX };
+    let slabs = Slabs::new(&counts, most_chunks.min(RUN_BYTES / element / chunk_cells));
     let region = Region::from(region);
     (0..slabs.count()).map(move |position| {
         let slab: Region = in_file_order(slabs.get(position).into_iter(), is_fortran_order);

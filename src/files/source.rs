@@ -50,7 +50,7 @@ pub type Library = Box<dyn Fn(&[Range<usize>], &mut [u8]) -> io::Result<()>>;
 /// One rank's hold on a version of a file. It keeps that readable, whatever becomes of the name.
 pub struct Opened {
     pub file: File,
-    /// For an array that is [`Place::InChunks`].
+    /// For an array that is [`Place::ThroughLibrary`].
     pub library: Option<Library>,
 }
 
@@ -81,7 +81,7 @@ impl Source {
         let library = match self.stored.place {
             _ if Version::of(&file).ok()? != self.version => return None,
             Place::At(_) => None,
-            Place::InChunks(_) => Some(read_start(&file, dataset, self.version).ok()?.1?),
+            Place::ThroughLibrary(_) => Some(read_start(&file, dataset, self.version).ok()?.1?),
         };
         Some(Opened { file, library })
     }

@@ -3,7 +3,7 @@
 use super::element::{Dtype, Kind, NpyElement, Scalar};
 use crate::error::{Error, Result};
 use serde::{Deserialize, Serialize};
-use std::{any::type_name, path::Path};
+use std::{any::type_name, ops::RangeInclusive, path::Path};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Stored {
@@ -22,8 +22,8 @@ pub struct Stored {
 pub enum Place {
     /// In one row of bytes, from this offset on.
     At(u64),
-    /// Where only the format's library finds it, in chunks of this shape.
-    InChunks(Vec<usize>),
+    /// Where only the format's library finds it, perhaps in chunks of this shape.
+    ThroughLibrary(Option<Vec<usize>>),
 }
 
 /// NetCDF's way to keep floats in short integers: a value is `stored × scale + offset`.
@@ -31,8 +31,9 @@ pub enum Place {
 pub struct Packing {
     pub scale: f64,
     pub offset: f64,
-    /// Stored numbers that stand for no value.
+    /// Stored numbers that stand for no value, as do all outside the `valid` ones.
     pub missing: Vec<f64>,
+    pub valid: RangeInclusive<f64>,
     /// The type of the values, `float32` or `float64`.
     pub dtype: Dtype,
 }
@@ -40,7 +41,7 @@ pub struct Packing {
 impl Packing {
     #[inline]
     pub fn unpack(&self, stored: f64) -> f64 {
-        if self.missing.contains(&stored) {
+        if self.missing.contains(&stored) || !self.valid.contains(&stored) {
             f64::NAN
         } else if self.dtype.size == size_of::<f32>() {
             (stored as f32 * self.scale as f32 + self.offset as f32).into()

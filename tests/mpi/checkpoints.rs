@@ -1,6 +1,8 @@
 //! Folders of numbered steps.
 
-use crate::support::{Outcome, assert_mentions, assert_refused, numpy, python_with_vtk};
+use crate::support::{
+    Outcome, assert_job_ends, assert_mentions, assert_refused, numpy, python_with_vtk,
+};
 use procmesh::{
     Checkpoints, Comm, DistArray, Error, Layout, ProcessMesh,
     ndarray::{Ix1, Ix2},
@@ -166,7 +168,13 @@ for file in ['step-00000000/u.npy', 'step-00000002/plot.png', 'step-00000030/min
         assert_refused(before.array::<u64, _>("u", &layout), &["step-00000030", "saved again"]);
         save(&two, &layout, 5, 5)?;
         assert_eq!(two.steps()?, [5, 10, 30]);
-        assert_refused(save(&two, &layout, 0, 0), &["step-00000000", "not one of our steps"]);
+        assert_refused(save(&two, &layout, 0, 0), &["step-00000000/u.npy", "in the way"]);
+        let clash =
+            two.save(30, |out| Ok(out.array("mine", &DistArray::<u8, _>::zeros(&layout)?)?));
+        assert_refused(clash, &["mine.npy", "in the way"]);
+        save(&Checkpoints::open(world, "run")?, &layout, 2, 2)?;
+        assert_eq!(listing("run/step-00000002"), ["plot.png", "step.json", "u.npy"]);
+        save(&two, &layout, 5, 5)?;
         assert_refused(save(&all.keep(0), &layout, 40, 0), &["at least one"]);
 
         let ours = ["00000000", "00000002", "00000005", "00000010", "00000030", "3"]
@@ -237,6 +245,18 @@ fn a_save_that_fails_anywhere_fails_everywhere_and_changes_nothing() {
 }
 
 #[test]
+fn a_failure_that_not_all_can_be_told_of_ends_the_job_with_its_cause() {
+    assert_job_ends(Job::new(3), &["out of patience", "Output::array"], |world| {
+        let mesh = line(world)?.mesh().slice("p", 1..)?;
+        let u = DistArray::<u8, _>::zeros(&Layout::new(&mesh, 4, ["p"])?)?;
+        Ok(Checkpoints::open(world, "run")?.save(0, |out| {
+            anyhow::ensure!(world.rank() != 1, "out of patience");
+            Ok(out.array("u", &u)?)
+        })?)
+    });
+}
+
+#[test]
 fn a_damaged_step_is_named_on_every_rank() {
     on_ranks(3, |world| {
         let (layout, checkpoints) = (line(world)?, Checkpoints::open(world, "run")?);
@@ -248,6 +268,8 @@ import os
 os.truncate('run/step-00000001/u.npy', 150)
 os.remove('run/step-00000002/u.npy')
 os.truncate('run/step-00000003/step.json', 100)
+os.mkdir('run/step-00000000')
+open('run/step-00000000/step.json', 'w').write('{"mine": 1}')
 open('run/step-00000005/step.json', 'w').write('{"version": 2, "arrays": 0}')"#,
         )?;
         let read = |step, name| checkpoints.at(step)?.array::<u64, _>(name, &layout);
@@ -256,7 +278,7 @@ open('run/step-00000005/step.json', 'w').write('{"version": 2, "arrays": 0}')"#,
             assert_refused(read(2, "u"), &["u.npy", "No such file"]),
             assert_refused(read(3, "u"), &["step-00000003", "step.json", "damaged"]),
             assert_refused(read(4, "v"), &["no array \"v\"", "[\"u\"]"]),
-            assert_refused(read(6, "u"), &["no step 6", "[5, 4, 3, 2, 1]"]),
+            assert_refused(read(6, "u"), &["no step 6", "[5, 4, 3, 2, 1, 0]"]),
             assert_refused(checkpoints.latest(), &["version is 2", "newer"]),
             assert_refused(checkpoints.at(4)?.value::<u8>("time"), &["no value \"time\"", "mark"]),
             assert_refused(checkpoints.at(4)?.value::<String>("mark"), &["\"mark\"", "String"]),
@@ -267,6 +289,7 @@ open('run/step-00000005/step.json', 'w').write('{"version": 2, "arrays": 0}')"#,
             );
         }
         assert_mentions(save(&checkpoints, &layout, 5, 0).unwrap_err(), &["version is 2"]);
+        assert_refused(save(&checkpoints, &layout, 0, 0), &["not one that procmesh wrote"]);
         save(&checkpoints, &layout, 3, 8)?;
         assert_eq!(read(3, "u")?.max()?, Some(8));
         Ok(())

@@ -1,6 +1,7 @@
 //! HDF5 and NetCDF-4 files, with h5py and netCDF4 on the other side.
 
 use crate::{
+    counters::process_bytes,
     datasets::check_random_parts,
     support::{assert_refused, numpy},
 };
@@ -52,7 +53,7 @@ fn h5py_and_netcdf_read_what_we_write() {
             out.value("seed", &u64::MAX)?;
             out.value("step", &-3)?;
             out.value("title", "Å <run>")?;
-            out.value("levels", &[1.0, 2.5])?;
+            out.value("levels", &[1.0, 2.5].repeat(9000))?;
             Ok(out.value("settings", &BTreeMap::from([("a", [true])]))?)
         })?;
         write_hdf5(world, "complex.h5", |out| {
@@ -73,7 +74,7 @@ line = file['without rank 0']
 assert line[:].tolist() == [[0, 0], [1, 1], [2, 2]] and line.attrs['spacing'] == 0.5
 assert file['scalar'][()] == 2.5 and file['empty'].shape == (0, 3)
 values = dict(file.attrs)
-assert json.loads(values.pop('settings')) == {'a': [True]} and values.pop('levels').tolist() == [1, 2.5]
+assert json.loads(values.pop('settings')) == {'a': [True]} and values.pop('levels').tolist() == [1, 2.5] * 9000
 assert values == dict(time=0.1, best=np.inf, seed=2**64 - 1, step=-3, title='Å <run>') and nc.title == 'Å <run>'")?;
         check_random_parts(world, &Dataset::hdf5("out.h5", "large/tiles"), 0, 2)?;
 
@@ -86,7 +87,7 @@ assert values == dict(time=0.1, best=np.inf, seed=2**64 - 1, step=-3, title='Å 
         let nested = write_hdf5(world, "out.h5", |out| {
             Ok(out.array("u", &u).and_then(|()| out.array("u/v", &u))?)
         });
-        assert_refused(nested, &["out.h5", "\"u/v\""]);
+        assert_refused(nested, &["out.h5", "\"u/v\"", "through a dataset"]);
         assert_refused(
             write_hdf5(world, "out.h5", |out| Ok(out.value("v", &("a", f64::NAN))?)),
             &["\"v\"", "JSON"],
@@ -108,8 +109,18 @@ h5py.File('other.h5', 'w').create_dataset('plain', data=a.astype('f8'))
 with h5py.File('in.h5', 'w', userblock_size=512) as file:
     file['contiguous'], file['big_endian'], file['link'] = a.astype('f8'), a.astype('>i2'), h5py.ExternalLink('other.h5', 'plain')
     file.create_dataset('group/gzip', data=a.astype('>f4'), chunks=(2, 4, 3), compression='gzip', shuffle=True, fletcher32=True)
+    file.create_dataset('appended', data=np.arange(60000.0).reshape(20000, 3), chunks=(1, 3))
     file.create_dataset('lzf', data=a.astype('u1'), compression='lzf')
     file.create_dataset('large', data=np.arange(700 * 1100.0).reshape(700, 1100), chunks=(300, 70))")?;
+        let (mesh, before) =
+            (ProcessMesh::balanced(world, ["p"])?, process_bytes("status", "VmHWM"));
+        let rows = Layout::new(&mesh, [20_000, 3], [Some("p"), None])?;
+        assert_eq!(
+            DistArray::<f64, _>::read(&rows, Dataset::hdf5("in.h5", "appended"))?.max()?,
+            Some(59_999.0)
+        );
+        // Most of this is the library's start.
+        assert!(process_bytes("status", "VmHWM") - before < 20 << 20);
         for (seed, name) in ["contiguous", "big_endian", "link", "/group/gzip", "lzf", "large"]
             .into_iter()
             .enumerate()
@@ -138,11 +149,18 @@ with netCDF4.Dataset('climate.nc', 'w') as file:
         variable.setncatts(attributes)
         variable.set_auto_maskandscale(False)
         variable[1] = [-7, 123, -99]
+    for name, attributes, stored in [('unwritten', {}, [-7, 123]), ('limited', dict(valid_range=np.array([-7, 200], 'i2')), [-7, 123, 201])]:
+        variable = file.createVariable(name, 'i2', ('time', 'x'))
+        variable.setncatts(dict(scale_factor=0.5, **attributes))
+        variable.set_auto_maskandscale(False)
+        variable[1, :len(stored)] = stored
+    file.createVariable('time', 'f4', ('time', 'x'))[1] = [4, 5, 6]
 with netCDF4.Dataset('climate.nc') as file:
-    for name in ['double', 'single', 'unsigned']: np.save(name, file[name][1].astype('f8').filled(np.nan))
+    for name in ['double', 'single', 'unsigned', 'unwritten', 'limited']: np.save(name, file[name][1].astype('f8').filled(np.nan))
 netCDF4.Dataset('classic.nc', 'w', format='NETCDF3_CLASSIC').close()
 with h5py.File('odd.h5', 'w') as file:
     file['mask'], file['half'], file['z'], file['text'] = [True, False, True], np.array([0.5, 1, 2], 'f2'), np.array([1j, 2, 3], '>c8'), ['a'] * 3
+    file.create_dataset('exotic', (3,), 'f8', compression=399, allow_unknown_filter=True)
     file.create_dataset('unwritten', (3,), 'f8', fillvalue=4)
     file.create_dataset('scaled', data=[1, 2, 3]).attrs['scale_factor'] = 2.0
     file.create_dataset('vague', data=[1, 2, 3]).attrs['scale_factor'] = 'two'
@@ -152,7 +170,7 @@ open('cut.h5', 'wb').write(open('odd.h5', 'rb').read()[:-8])")?;
             |name| Dataset::hdf5("climate.nc", name).index(0, 1),
             |name| Dataset::hdf5("odd.h5", name),
         );
-        for name in ["double", "single", "unsigned"] {
+        for name in ["double", "single", "unsigned", "unwritten", "limited"] {
             let (ours, theirs) = (
                 read::<f64>(mesh, variable(name))?,
                 read::<f64>(mesh, Dataset::npy(format!("{name}.npy")))?,
@@ -164,6 +182,7 @@ open('cut.h5', 'wb').write(open('odd.h5', 'rb').read()[:-8])")?;
         }
         assert_eq!(read::<f32>(mesh, variable("single"))?[1], 123.0 * 0.1);
         assert_eq!(read::<i16>(mesh, variable("double").packed())?, [-7, 123, -99]);
+        assert_eq!(read::<f64>(mesh, variable("time"))?, [4.0, 5.0, 6.0]);
         assert_eq!(read::<f64>(mesh, variable("plain"))?, [-7.0, 123.0, -99.0]);
         assert_refused(
             read::<i16>(mesh, variable("double").cast()),
@@ -181,6 +200,8 @@ open('cut.h5', 'wb').write(open('odd.h5', 'rb').read()[:-8])")?;
         assert_refused(read::<f32>(mesh, odd("half")), &["feature `half`"]);
         for (dataset, words) in [
             (odd("text"), "unicode"),
+            (odd("exotic"), "filter 399"),
+            (Dataset::hdf5("climate.nc", "x"), "dimension"),
             (odd("vague"), "scale_factor"),
             (odd("masks"), "\"mask\""),
             (odd("/"), "not a dataset"),

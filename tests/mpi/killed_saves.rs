@@ -97,10 +97,11 @@ fn check(checkpoints: &Checkpoints, layout: &Layout<Ix1>, folder: &Path) -> anyh
         }
     }
     let index = fs::read_to_string(folder.join("index.xdmf"))?;
+    let is_set_aside = folder.join("step-00000001.old").exists();
     let mut files = index.split(['<', '>']).filter(|text| text.ends_with(".npy"));
     assert!(
         index.ends_with("</Xdmf>\n")
-            && (!CAN_SWAP.get() || files.all(|file| folder.join(file).exists()))
+            && (is_set_aside || files.all(|file| folder.join(file).exists()))
     );
     Ok(mark)
 }
@@ -109,11 +110,22 @@ fn check(checkpoints: &Checkpoints, layout: &Layout<Ix1>, folder: &Path) -> anyh
 fn the_latest_step_is_whole_at_every_stage() {
     on_ranks(1, |world| {
         let layout = Layout::new(&ProcessMesh::balanced(world, ["p"])?, 10, ["p"])?;
-        // A new step that retires the old one, and the same step again in both ways.
-        for (case, (step, can_swap)) in [(2, true), (1, true), (1, false)].into_iter().enumerate() {
+        // A new step that retires the old one, and the same step again in both ways. The old one may
+        // hold a user's file.
+        let cases = [
+            (2, true, false),
+            (1, true, false),
+            (1, false, false),
+            (2, true, true),
+            (1, true, true),
+        ];
+        for (case, (step, can_swap, has_plot)) in cases.into_iter().enumerate() {
             let folder = scratch_folder().join(case.to_string());
             let checkpoints = Checkpoints::open(world, folder.join("run"))?.keep(1);
             save(&checkpoints, &layout, 1, 100)?;
+            if has_plot {
+                fs::write(folder.join("run/step-00000001/plot.png"), "mine")?;
+            }
             CAN_SWAP.set(can_swap);
             let (source, mut stages) = (folder.clone(), 0..);
             let copy = move || {
@@ -132,7 +144,10 @@ fn the_latest_step_is_whole_at_every_stage() {
                 // The next job saves that step or a later one, and clears up.
                 save(&checkpoints, &layout, step + marks.len() as u64 % 2, 300)?;
                 assert_eq!(check(&checkpoints, &layout, &killed)?, 300);
-                assert_eq!(fs::read_dir(&killed)?.count(), 2, "{killed:?}");
+                let plots = fs::read_dir(&killed)?
+                    .filter(|entry| entry.as_ref().unwrap().path().join("plot.png").exists());
+                assert_eq!(plots.count(), usize::from(has_plot), "{killed:?}");
+                assert!(has_plot || fs::read_dir(&killed)?.count() == 2, "{killed:?}");
             }
             assert!(
                 marks.len() > 15

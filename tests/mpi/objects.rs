@@ -27,13 +27,17 @@ struct Settings {
 #[serde(tag = "kind")]
 enum Solver {
     Direct,
-    Krylov { restart: usize },
+    Krylov { restart: usize, server: std::net::IpAddr },
 }
 
 fn settings(rank: usize, samples: usize) -> Settings {
     Settings {
         title: (rank % 2 == 1).then(|| format!("Å \"{rank}\"")),
-        solver: if rank == 0 { Solver::Direct } else { Solver::Krylov { restart: rank } },
+        solver: if rank == 0 {
+            Solver::Direct
+        } else {
+            Solver::Krylov { restart: rank, server: [127, 0, 0, 1].into() }
+        },
         sources: [((rank as u8, -1), 0.1)].into(),
         limits: (u128::MAX, i64::MIN, f64::NEG_INFINITY),
         samples: Vec::from_iter((0..samples * rank).map(|i| (i as f64).sqrt())),

@@ -6,7 +6,7 @@ use crate::{
     sys::file_system::swap,
 };
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     ffi::OsString,
     fs::{self, File},
     io::{self, Write},
@@ -22,20 +22,19 @@ pub fn step_name(step: u64) -> String {
     format!("step-{step:08}")
 }
 
-/// Each step with its folder.
-pub fn list_steps(folder: &Path) -> io::Result<BTreeMap<u64, PathBuf>> {
-    let mut steps = BTreeMap::new();
-    for entry in fs::read_dir(folder)? {
-        let name = entry?.file_name();
-        let digits = name.to_str().and_then(|name| name.strip_prefix("step-"));
-        let step = digits.and_then(|digits| digits.trim_end_matches(SET_ASIDE).parse().ok());
-        if let Some(step) = step
-            && let Some(path) = find_step(folder, step)?
-        {
-            steps.insert(step, path);
-        }
-    }
-    Ok(steps)
+/// The numbers of all entries that are named like steps.
+pub fn step_numbers(folder: &Path) -> io::Result<BTreeSet<u64>> {
+    let number = |name: OsString| {
+        name.to_str()?.strip_prefix("step-")?.trim_end_matches(SET_ASIDE).parse().ok()
+    };
+    let numbers = fs::read_dir(folder)?.map(|entry| Ok(number(entry?.file_name())));
+    numbers.filter_map(Result::transpose).collect()
+}
+
+pub fn list_steps(folder: &Path) -> io::Result<Vec<u64>> {
+    let found =
+        step_numbers(folder)?.into_iter().map(|step| Ok(find_step(folder, step)?.map(|_| step)));
+    found.filter_map(Result::transpose).collect()
 }
 
 /// A folder is a step only if it has a manifest.
@@ -104,42 +103,57 @@ impl Workspace {
         write_synced(&new.join(MANIFEST), manifest)?;
         sync_folder(&File::open(&new)?)?;
 
-        let aside = self.folder.join(step_name(step) + SET_ASIDE);
-        if aside.join(MANIFEST).exists() && target.join(MANIFEST).exists() {
-            // A killed save has left it there, after its successor was in place.
-            self.retire(&aside, &target, replaced)?;
-        }
-        if !target.try_exists()? {
+        let (aside, is_taken) =
+            (self.folder.join(step_name(step) + SET_ASIDE), target.try_exists()?);
+        if !is_taken {
             fs::rename(&new, &target)?;
-        } else if swap(&new, &target).is_ok() {
-            sync_folder(&File::open(&self.folder)?)?;
-            return rescue(&new, &target, replaced);
-        } else {
-            fs::rename(&target, &aside)?;
+        } else if !others_files(&target, replaced)?.is_empty() || swap(&new, &target).is_err() {
+            if target.join(MANIFEST).exists() {
+                // A killed save may have left one there, after its successor was in place.
+                self.hand_over(&aside, &target, replaced)?;
+                fs::rename(&target, &aside)?;
+            } else {
+                // A folder that is no step is emptied, so that the new one can take its place.
+                move_into(&aside, &target, &others_files(&target, &BTreeSet::new())?)?;
+            }
             fs::rename(&new, &target)?;
         }
         sync_folder(&File::open(&self.folder)?)?;
-        if aside.join(MANIFEST).exists() { self.retire(&aside, &target, replaced) } else { Ok(()) }
+        self.hand_over(&aside, &target, replaced)
     }
 
-    /// Takes a step away in one move, with `our_files` in it. Any others go to the folder `heir`.
-    pub fn retire(
+    /// Deletes a step that was set aside, if there is one. Others' files in it go to its `heir`.
+    fn hand_over(
         &self,
-        step: &Path,
+        aside: &Path,
         heir: &Path,
         our_files: &BTreeSet<OsString>,
     ) -> io::Result<()> {
-        let trash = tempfile::tempdir_in(&self.path)?.keep().join("step");
-        fs::rename(step, &trash)?;
-        rescue(&trash, heir, our_files)
+        if !aside.try_exists()? {
+            return Ok(());
+        }
+        let mut others = others_files(aside, our_files)?;
+        others.retain(|name| !heir.join(name).exists());
+        move_into(heir, aside, &others)?;
+        self.delete_folder(aside, our_files)
     }
 
-    /// Retires a step for good, along with any copy that a killed save has set aside.
+    /// Deletes a step, along with any copy that a killed save has set aside.
     pub fn delete(&self, step: u64, our_files: &BTreeSet<OsString>) -> io::Result<()> {
-        let target = self.folder.join(step_name(step));
-        let copies = [self.folder.join(step_name(step) + SET_ASIDE), target.clone()];
+        let copies = [SET_ASIDE, ""].map(|suffix| self.folder.join(step_name(step) + suffix));
         let mut found = copies.iter().filter(|copy| copy.join(MANIFEST).exists());
-        found.try_for_each(|copy| self.retire(copy, &target, our_files))
+        found.try_for_each(|copy| self.delete_folder(copy, our_files))
+    }
+
+    /// All in the workspace is deleted in the end, so nobody else's file may get there. Either way
+    /// the step is gone with the first move.
+    fn delete_folder(&self, step: &Path, our_files: &BTreeSet<OsString>) -> io::Result<()> {
+        let trash = tempfile::tempdir_in(&self.path)?.keep();
+        if others_files(step, our_files)?.is_empty() {
+            return fs::rename(step, trash.join("step"));
+        }
+        let ours = [MANIFEST.into()].into_iter().chain(our_files.iter().cloned());
+        move_into(&trash, step, &Vec::from_iter(ours.filter(|name| step.join(name).exists())))
     }
 
     /// Replaces a file of the folder, all or nothing.
@@ -162,19 +176,17 @@ impl Drop for Workspace {
     }
 }
 
-/// Moves what others have put into a step's folder, such as a plot, to the folder `heir`.
-fn rescue(retired: &Path, heir: &Path, our_files: &BTreeSet<OsString>) -> io::Result<()> {
-    if retired.is_symlink() {
-        return Ok(());
-    }
-    for entry in fs::read_dir(retired)? {
-        let name = entry?.file_name();
-        if name != MANIFEST && !our_files.contains(&name) && !heir.join(&name).try_exists()? {
-            fs::create_dir_all(heir)?;
-            fs::rename(retired.join(&name), heir.join(&name))?;
-        }
-    }
-    Ok(())
+/// What others have put into a step's folder, such as a plot. A link to a folder has nothing of its own.
+fn others_files(step: &Path, our_files: &BTreeSet<OsString>) -> io::Result<Vec<OsString>> {
+    let mut names: Vec<_> =
+        fs::read_dir(step)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<_>>()?;
+    names.retain(|name| name != MANIFEST && !our_files.contains(name) && !step.is_symlink());
+    Ok(names)
+}
+
+fn move_into(to: &Path, from: &Path, names: &[OsString]) -> io::Result<()> {
+    fs::create_dir_all(to)?;
+    names.iter().try_for_each(|name| fs::rename(from.join(name), to.join(name)))
 }
 
 fn write_synced(path: &Path, text: &str) -> io::Result<()> {

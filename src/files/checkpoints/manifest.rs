@@ -54,6 +54,8 @@ pub fn file_name(name: &str) -> Result<String> {
 pub enum Fault {
     Damaged(String),
     Newer(u64),
+    /// Another program wrote it.
+    Foreign,
 }
 
 impl Fault {
@@ -62,6 +64,9 @@ impl Fault {
             Self::Damaged(reason) => {
                 format!("its {MANIFEST} is cut or damaged ({reason}); use an earlier step")
             }
+            Self::Foreign => format!(
+                "its {MANIFEST} is damaged, or is not one that procmesh wrote; move it away"
+            ),
             Self::Newer(version) => format!(
                 "its format version is {version}, and this release reads up to {VERSION}; use a newer procmesh"
             ),
@@ -72,15 +77,15 @@ impl Fault {
 
 impl Manifest {
     /// A value that JSON cannot hold is written as the hexadecimal digits of its MessagePack.
-    pub fn to_text(&self, step: u64) -> Result<String> {
+    pub fn into_text(self, step: u64) -> Result<String> {
         let (mut plain, mut packed) = (Vec::new(), Vec::new());
-        for (name, value) in &self.values {
-            if json::to_text(value).is_some() {
-                plain.push((name.as_str().into(), value.clone()));
+        for (name, value) in self.values {
+            if json::to_text(&value).is_some() {
+                plain.push((name.into(), value));
             } else {
                 let digits: String =
-                    bytes_of_tree(value).iter().map(|byte| format!("{byte:02x}")).collect();
-                packed.push((name.as_str().into(), digits.into()));
+                    bytes_of_tree(&value).iter().map(|byte| format!("{byte:02x}")).collect();
+                packed.push((name.into(), digits.into()));
             }
         }
         let fields = [
@@ -96,13 +101,17 @@ impl Manifest {
     }
 
     pub fn from_text(text: &[u8]) -> Result<Self, Fault> {
-        let tree = json::from_text(text).map_err(Fault::Damaged)?;
+        let start = format!("{{\n  \"format\": \"{FORMAT}\"");
+        let begins_as_ours = text.iter().zip(start.as_bytes()).all(|(found, ours)| found == ours);
+        let unreadable =
+            |reason| if begins_as_ours { Fault::Damaged(reason) } else { Fault::Foreign };
+        let tree = json::from_text(text).map_err(unreadable)?;
         let bad = |key: &str| Fault::Damaged(format!("its {key:?} is missing or wrong"));
         // The version comes first, since a later one may have changed all the rest.
         match tree["version"].as_u64() {
-            Some(VERSION) if tree["format"].as_str() == Some(FORMAT) => {}
-            Some(VERSION) => return Err(bad("format")),
             Some(version) if version > VERSION => return Err(Fault::Newer(version)),
+            _ if tree["format"].as_str() != Some(FORMAT) => return Err(Fault::Foreign),
+            Some(VERSION) => {}
             _ => return Err(bad("version")),
         }
         let mut values = BTreeMap::new();

@@ -107,7 +107,7 @@ impl Checkpoints {
         self.comm.agree(call, Ok(()))?;
         let list = || list_steps(&self.folder).map_err(io_error("list", &self.folder));
         let steps = on_first(&self.comm, call, list)?;
-        self.comm.broadcast_vec(steps.map(|steps| steps.into_keys().collect()), 0)
+        self.comm.broadcast_vec(steps, 0)
     }
 
     /// All ranks judge the same manifest, so all come to the same result.

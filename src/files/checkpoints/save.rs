@@ -2,7 +2,7 @@
 
 use super::{
     Checkpoints,
-    folder::{Workspace, find_step, list_steps, step_name},
+    folder::{Workspace, find_step, step_name, step_numbers},
     manifest::{ArrayEntry, Fault, MANIFEST, Manifest, file_name},
     xdmf::{Frame, INDEX, index_of},
 };
@@ -17,7 +17,6 @@ use crate::{
         npy::{descr_of, header_for},
         on_first,
         output::{Container, NewArray, Output},
-        version::Version,
     },
     runtime::{Call, call},
 };
@@ -59,60 +58,66 @@ impl Checkpoints {
         new.manifest.arrays = entries.into_iter().flatten().flatten().collect();
         comm.agree(
             &call,
-            workspace.map_or(Ok(()), |workspace| self.publish(&workspace, step, &new.manifest)),
+            workspace.map_or(Ok(()), |workspace| self.publish(&workspace, step, new.manifest)),
         )
     }
 
     /// The step goes first, and then an index without the steps that are to go, so that each file
     /// in the index is always there.
-    fn publish(&self, workspace: &Workspace, step: u64, manifest: &Manifest) -> Result<()> {
+    fn publish(&self, workspace: &Workspace, step: u64, manifest: Manifest) -> Result<()> {
         let (folder, path) = (&self.folder, self.folder.join(step_name(step)));
-        let replaced = self.files_to_replace(step, manifest)?;
+        let replaced = self.files_to_replace(step, &manifest)?;
         workspace
-            .publish(step, &manifest.to_text(step)?, &replaced)
+            .publish(step, &manifest.into_text(step)?, &replaced)
             .map_err(io_error("write", &path))?;
 
         let failed = io_error("tidy, after the step was saved,", folder);
-        let mut known = self.summaries.borrow_mut();
-        known.remove(&step);
-        *known = summarize(list_steps(folder).map_err(&failed)?, std::mem::take(&mut known));
-        let oldest = known.iter().rev().skip(self.keep.unwrap_or(usize::MAX));
-        let may_go = |(&number, summary): (&u64, &Summary)| {
-            (number != step && !summary.path.is_symlink()).then_some(number)
+        let mut known = self.summaries.take();
+        // What is to be deleted is judged by what the folder holds now.
+        known.retain(|&number, _| number != step && self.keep.is_none());
+        let summarize = |number| {
+            Some((number, known.remove(&number).or_else(|| Summary::read(folder, number))?))
         };
-        let old_steps: BTreeSet<u64> = oldest.filter_map(may_go).collect();
+        let mut steps: BTreeMap<u64, Summary> =
+            step_numbers(folder).map_err(&failed)?.into_iter().filter_map(summarize).collect();
+        let oldest = steps.keys().copied().rev().skip(self.keep.unwrap_or(usize::MAX));
+        let may_go = |&number: &u64| number != step && !folder.join(step_name(number)).is_symlink();
+        let old_numbers = Vec::from_iter(oldest.filter(may_go));
+        let old_steps =
+            Vec::from_iter(old_numbers.iter().filter_map(|number| steps.remove_entry(number)));
 
-        let staying = known.iter().filter(|(number, _)| !old_steps.contains(number));
-        let frames = staying.map(|(&step, Summary { path, time, arrays, .. })| {
-            let folder_name = path.file_name().unwrap_or_default().to_string_lossy().into();
-            Frame { step, time: *time, folder_name, arrays }
-        });
-        workspace.replace_file(INDEX, &index_of(&frames.collect::<Vec<_>>())).map_err(&failed)?;
-        for old in old_steps {
-            workspace.delete(old, &files_of(&known[&old].arrays)).map_err(&failed)?;
-        }
-        Ok(())
+        let frames = Vec::from_iter(steps.values().map(|summary| &summary.frame));
+        workspace.replace_file(INDEX, &index_of(&frames)).map_err(&failed)?;
+        self.summaries.replace(steps);
+        old_steps
+            .iter()
+            .try_for_each(|(number, old)| workspace.delete(*number, &old.files))
+            .map_err(failed)
     }
 
     /// Our files in an earlier save of the step. It refuses to write over what may be another's.
     fn files_to_replace(&self, step: u64, new: &Manifest) -> Result<BTreeSet<OsString>> {
-        let target = self.folder.join(step_name(step));
-        let Some(path) = find_step(&self.folder, step).map_err(io_error("read", &target))? else {
-            let is_in_the_way = (target.exists() && !target.is_dir())
-                || files_of(&new.arrays).iter().any(|file| target.join(file).exists());
-            let reason =
-                "something that is not one of our steps has its name; move that away".into();
-            return if is_in_the_way {
-                Err(Error::BadCheckpoint { path: target, reason })
-            } else {
-                Ok(BTreeSet::new())
-            };
+        let (target, new_files) = (self.folder.join(step_name(step)), files_of(&new.arrays));
+        let earlier = match find_step(&self.folder, step).map_err(io_error("read", &target))? {
+            None => BTreeSet::new(),
+            Some(path) => match Manifest::from_text(
+                &fs::read(path.join(MANIFEST)).map_err(io_error("read", &path))?,
+            ) {
+                Ok(earlier) => files_of(&earlier.arrays),
+                Err(Fault::Damaged(_)) => new_files.clone(),
+                Err(fault) => return Err(fault.into_error(&path)),
+            },
         };
-        match Manifest::from_text(&fs::read(path.join(MANIFEST)).map_err(io_error("read", &path))?)
-        {
-            Ok(earlier) => Ok(files_of(&earlier.arrays)),
-            Err(Fault::Damaged(_)) => Ok(BTreeSet::new()),
-            Err(newer) => Err(newer.into_error(&path)),
+        let clash =
+            new_files.difference(&earlier).map(|file| target.join(file)).find(|file| file.exists());
+        match clash.or(target.is_file().then(|| target.clone())) {
+            Some(file) => {
+                let reason = format!(
+                    "{file:?} is in the way, and is not part of one of our steps; move it away"
+                );
+                Err(Error::BadCheckpoint { path: target, reason })
+            }
+            None => Ok(earlier),
         }
     }
 }
@@ -123,30 +128,18 @@ fn files_of(arrays: &BTreeMap<String, ArrayEntry>) -> BTreeSet<OsString> {
 
 /// What the index and `keep` need of a step that we wrote.
 pub(super) struct Summary {
-    path: PathBuf,
-    version: Version,
-    time: Option<f64>,
-    arrays: BTreeMap<String, ArrayEntry>,
+    frame: Frame,
+    files: BTreeSet<OsString>,
 }
 
-/// Reads only the manifests that are not `known`, and leaves out steps whose manifests we cannot read.
-fn summarize(
-    steps: BTreeMap<u64, PathBuf>,
-    mut known: BTreeMap<u64, Summary>,
-) -> BTreeMap<u64, Summary> {
-    let summary_of = |(step, path): (u64, PathBuf)| {
-        let version = Version::at(&path.join(MANIFEST))?;
-        if let Some(same) =
-            known.remove(&step).filter(|old| old.version == version && old.path == path)
-        {
-            return Some((step, same));
-        }
-        let Manifest { arrays, values } =
-            Manifest::from_text(&fs::read(path.join(MANIFEST)).ok()?).ok()?;
-        let time = values.get("time").and_then(Tree::as_f64).filter(|time| time.is_finite());
-        Some((step, Summary { path, version, time, arrays }))
-    };
-    steps.into_iter().filter_map(summary_of).collect()
+impl Summary {
+    /// `None` unless the step has a manifest that we can read.
+    fn read(folder: &Path, step: u64) -> Option<Self> {
+        let path = find_step(folder, step).ok()??;
+        let manifest = Manifest::from_text(&fs::read(path.join(MANIFEST)).ok()?).ok()?;
+        let frame = Frame::new(step, path.file_name()?.to_str()?, &manifest);
+        Some(Self { frame, files: files_of(&manifest.arrays) })
+    }
 }
 
 /// The draft of a step.

@@ -1,6 +1,7 @@
 //! The index through which ParaView and VisIt open a folder of steps as a time series.
 
-use super::manifest::{ArrayEntry, file_name};
+use super::manifest::{ArrayEntry, Manifest, file_name};
+use crate::encoding::Tree;
 use crate::files::{
     element::Kind,
     npy::{header_for, parse_descr},
@@ -11,15 +12,29 @@ use std::collections::BTreeMap;
 pub const INDEX: &str = "index.xdmf";
 
 /// One step, as far as a viewer cares.
-pub struct Frame<'a> {
-    pub step: u64,
-    pub time: Option<f64>,
-    pub folder_name: String,
-    pub arrays: &'a BTreeMap<String, ArrayEntry>,
+pub struct Frame {
+    step: u64,
+    time: Option<f64>,
+    /// The XML of its arrays, by that of their grid. Arrays of one shape and place share one.
+    by_grid: BTreeMap<String, String>,
+}
+
+impl Frame {
+    pub fn new(step: u64, folder_name: &str, manifest: &Manifest) -> Self {
+        let mut by_grid = BTreeMap::<String, String>::new();
+        for (name, array) in &manifest.arrays {
+            if let Some(attribute) = attribute(folder_name, name, array) {
+                *by_grid.entry(geometry(array)).or_default() += &attribute;
+            }
+        }
+        let time =
+            manifest.values.get("time").and_then(Tree::as_f64).filter(|time| time.is_finite());
+        Self { step, time, by_grid }
+    }
 }
 
 /// The steps are in rising order. Unless their times rise too, their numbers stand for the times.
-pub fn index_of(frames: &[Frame]) -> String {
+pub fn index_of(frames: &[&Frame]) -> String {
     let times: Option<Vec<f64>> = frames.iter().map(|frame| frame.time).collect();
     let times = times.filter(|times| times.is_sorted_by(|earlier, later| earlier < later));
     let mut text = String::from(
@@ -33,14 +48,7 @@ pub fn index_of(frames: &[Frame]) -> String {
     text + "</Grid>\n</Domain></Xdmf>\n"
 }
 
-/// Arrays of one shape and place share a grid.
-fn grids_of(frame: &Frame, time: &str) -> String {
-    let mut by_grid = BTreeMap::<String, String>::new();
-    for (name, array) in frame.arrays {
-        if let Some(attribute) = attribute(&frame.folder_name, name, array) {
-            *by_grid.entry(geometry(array)).or_default() += &attribute;
-        }
-    }
+fn grids_of(Frame { by_grid, .. }: &Frame, time: &str) -> String {
     let uniform = |name: &str, time: &str, (geometry, attributes): (&String, &String)| {
         format!(
             "<Grid Name=\"{name}\" GridType=\"Uniform\">\n{time}{geometry}{attributes}</Grid>\n"

@@ -1,21 +1,17 @@
 //! What an HDF5 dataset holds and where, and reading the cells that only the library can find.
 
-use super::with_number;
+use super::{netcdf, number_type, with_number};
 use crate::{
     encoding::{decode, encode},
     error::{Error, Result},
     files::{
-        element::{Dtype, Kind, Scalar},
+        element::{Dtype, Kind},
         source::Library,
-        stored::{Packing, Place, Stored},
+        stored::{Place, Stored},
     },
 };
 use bytemuck::cast_slice;
-use hdf5_metno::{
-    Attribute, Dataset, Datatype, Hyperslab, SliceOrIndex,
-    dataset::Layout,
-    types::{FixedAscii, FixedUnicode, TypeDescriptor, VarLenAscii, VarLenUnicode},
-};
+use hdf5_metno::{Dataset, Hyperslab, SliceOrIndex, dataset::Layout};
 use ndarray::IxDyn;
 use serde::{Deserialize, Serialize};
 use std::{fs::File, io, ops::Range, os::unix::fs::FileExt, path::Path};
@@ -63,7 +59,7 @@ fn open(
     name: &str,
 ) -> hdf5_metno::Result<(Description, Option<Library>)> {
     let root = hdf5_metno::File::open(path)?;
-    let dataset = match root.dataset(name) {
+    let dataset = match root.dataset(&netcdf::name_in_file(&root, name)) {
         Ok(dataset) => dataset,
         Err(error) if root.link_exists(name) => {
             return Err(format!("{name:?} is not a dataset: {error}").into());
@@ -77,6 +73,16 @@ fn open(
     let (datatype, shape) = (dataset.dtype()?, dataset.get_shape()?);
     if dataset.space()?.is_null() {
         return Err(format!("{name:?} has no shape and no values").into());
+    }
+    if netcdf::is_bare_dimension(&dataset) {
+        return Err(format!("{name:?} is a NetCDF dimension, and has no values").into());
+    }
+    if let Some(filter) = dataset.filters().iter().find(|filter| !filter.is_available()) {
+        let (id, cure) =
+            (filter.id(), "install its plugin, and name that folder in HDF5_PLUGIN_PATH");
+        return Err(
+            format!("{name:?} is compressed with filter {id}, which HDF5 lacks; {cure}").into()
+        );
     }
     let (in_file, type_text) = number_type(&datatype);
     let readable = in_file.filter(|dtype| dtype.is_supported());
@@ -97,19 +103,13 @@ fn open(
             }
             Place::At(offset)
         }
-        _ => Place::InChunks(dataset.chunk().unwrap_or(vec![1; shape.len()])),
+        _ => Place::ThroughLibrary(dataset.chunk()),
     };
 
-    let is_unsigned = |dtype: &Dtype| dtype.kind == Kind::Int && says_true(&dataset, "_Unsigned");
-    let dtype =
-        in_file.filter(is_unsigned).map(|dtype| Dtype { kind: Kind::Uint, ..dtype }).or(in_file);
-    let packing = dtype
-        .zip(readable)
-        .map(|(dtype, in_file)| packing(&dataset, dtype, in_file))
-        .transpose()?
-        .flatten();
+    let dtype = in_file.map(|in_file| netcdf::meant_type(&dataset, in_file));
+    let packing = readable.map(|in_file| netcdf::packing(&dataset, in_file)).transpose()?.flatten();
     let library =
-        readable.filter(|_| matches!(place, Place::InChunks(_))).map(|dtype| -> Library {
+        readable.filter(|_| matches!(place, Place::ThroughLibrary(_))).map(|dtype| -> Library {
             Box::new(move |region, bytes| {
                 read_region(&dataset, dtype, region, bytes).map_err(io::Error::other)
             })
@@ -124,85 +124,6 @@ fn open(
         packing,
     };
     Ok((Description::Found(stored), library))
-}
-
-/// The type of number, if it is one, and its name.
-fn number_type(datatype: &Datatype) -> (Option<Dtype>, String) {
-    let (size, descriptor) = (datatype.size(), datatype.to_descriptor());
-    let kind = match &descriptor {
-        Ok(TypeDescriptor::Boolean) => Some(Kind::Bool),
-        Ok(TypeDescriptor::Integer(_)) => Some(Kind::Int),
-        Ok(TypeDescriptor::Unsigned(_)) => Some(Kind::Uint),
-        Ok(TypeDescriptor::Float(_)) => Some(Kind::Float),
-        // This is how h5py stores complex numbers.
-        Ok(TypeDescriptor::Compound(record)) => {
-            let is_part = |ty: &TypeDescriptor| {
-                matches!(ty, TypeDescriptor::Float(_)) && 2 * ty.size() == size
-            };
-            let names = record.fields.iter().map(|field| (field.name.as_str(), is_part(&field.ty)));
-            names.eq([("r", true), ("i", true)]).then_some(Kind::Complex)
-        }
-        // Without its own feature for them, the library's binding cannot describe short floats.
-        Err(error) if error.to_string().contains("float") => Some(Kind::Float),
-        _ => None,
-    };
-    let text = descriptor.map_or(format!("{size} bytes"), |descriptor| descriptor.to_string());
-    (kind.map(|kind| Dtype { kind, size }), text)
-}
-
-/// `dtype` is what the numbers stand for, which may be the unsigned form of the type `in_file`.
-fn packing(dataset: &Dataset, dtype: Dtype, in_file: Dtype) -> hdf5_metno::Result<Option<Packing>> {
-    let names = dataset.attr_names()?;
-    let find = |name: &str| {
-        names.iter().any(|known| known == name).then(|| dataset.attr(name)).transpose()
-    };
-    let (scale, offset) = (find("scale_factor")?, find("add_offset")?);
-    if scale.is_none() && offset.is_none() {
-        return Ok(None);
-    }
-    let one_number = |attribute: &Option<Attribute>, default: f64| {
-        let Some(attribute) = attribute else { return Ok(default) };
-        match attribute.read_raw().as_deref() {
-            Ok(&[value]) if dtype.kind != Kind::Complex => Ok(value),
-            _ => Err(format!(
-                "its {} is not one number for real values, so it cannot be applied",
-                attribute.name()
-            )),
-        }
-    };
-    let mut missing: Vec<f64> = Vec::new();
-    for attribute in [find("_FillValue")?, find("missing_value")?].into_iter().flatten() {
-        missing.extend(attribute.read_raw::<f64>().unwrap_or_default());
-    }
-    if dtype != in_file {
-        missing
-            .iter_mut()
-            .for_each(|value| *value = value.rem_euclid(256f64.powi(dtype.size as i32)));
-    }
-    // As in NumPy, single precision is kept if all three have no more.
-    let is_single = |attribute: &Attribute| {
-        attribute.dtype().is_ok_and(|ty| number_type(&ty).0 == Some(f32::DTYPE))
-    };
-    let is_single = dtype.fits_in(f32::DTYPE) && scale.iter().chain(&offset).all(is_single);
-    let dtype = if is_single { f32::DTYPE } else { f64::DTYPE };
-    Ok(Some(Packing {
-        scale: one_number(&scale, 1.0)?,
-        offset: one_number(&offset, 0.0)?,
-        missing,
-        dtype,
-    }))
-}
-
-/// The library converts a string only to one of its own kind.
-fn says_true(dataset: &Dataset, name: &str) -> bool {
-    let Ok(attribute) = dataset.attr(name) else { return false };
-    macro_rules! first_as {
-        ($($type:ty),*) => {
-            [$(attribute.read_raw::<$type>().ok().and_then(|all| Some(all.first()?.as_bytes().to_vec()))),*]
-        };
-    }
-    let texts = first_as!(FixedAscii<8>, FixedUnicode<8>, VarLenAscii, VarLenUnicode);
-    texts.into_iter().flatten().any(|text| text.eq_ignore_ascii_case(b"true"))
 }
 
 fn read_region(

@@ -15,7 +15,7 @@ use crate::{
     runtime::{Call, call},
 };
 use hdf5_metno::{
-    File, H5Type, Location,
+    File, FileBuilder, H5Type, Location,
     dataset::{AllocTime, FillTime},
     types::VarLenUnicode,
 };
@@ -60,12 +60,19 @@ pub fn write_hdf5(
         let draft = check_size_limit(STRUCTURE_BYTES)
             .and_then(|()| Draft::create(path))
             .map_err(&failed)?;
-        File::create(draft.file.path()).and_then(File::close).map_err(refused(path))?;
+        options().create(draft.file.path()).and_then(File::close).map_err(refused(path))?;
         Ok(draft)
     })?;
     let draft_path = broadcast_path(comm, draft.as_ref().map(|draft| draft.file.path()))?;
     Output::fill(comm, &call, path, &mut NewFile { draft: draft_path, path }, fill)?;
     comm.agree(&call, draft.map_or(Ok(()), Draft::publish).map_err(failed))
+}
+
+/// The format of HDF5 1.8 is the oldest in which an attribute may be of any size.
+fn options() -> FileBuilder {
+    let mut options = File::with_options();
+    options.with_fapl(|access| access.libver_v18());
+    options
 }
 
 fn refused(path: &Path) -> impl Fn(hdf5_metno::Error) -> Error {
@@ -90,7 +97,7 @@ impl NewFile<'_> {
         let has_room =
             |facts: fs::Metadata| check_size_limit(facts.len() + STRUCTURE_BYTES + more_bytes);
         fs::metadata(&self.draft).and_then(has_room).map_err(io_error("write", self.path))?;
-        let changed = File::open_rw(&self.draft).and_then(|file| {
+        let changed = options().open_rw(&self.draft).and_then(|file| {
             let result = work(&file)?;
             file.close().map(|()| result)
         });
@@ -106,6 +113,10 @@ impl Container for NewFile<'_> {
     fn make_room(&mut self, comm: &Comm, call: &Call, array: &NewArray) -> Result<(PathBuf, u64)> {
         let &NewArray { name, dtype, ref shape, grid, .. } = array;
         let create = |file: &File| {
+            let is_dataset = |(slash, _)| file.dataset(&name[..slash]).is_ok();
+            if name.split('/').any(|part| part == ".") || name.match_indices('/').any(is_dataset) {
+                return Err("its path leads through a dataset or a dot; use another name".into());
+            }
             // The room is set aside at once, and the library writes nothing into it.
             let builder = file.new_dataset_builder().no_chunk().alloc_time(Some(AllocTime::Early));
             let builder = with_number!(dtype, N => builder.fill_time(FillTime::Never).empty::<N>());

@@ -5,7 +5,7 @@ use crate::{
     elements::Element,
     error::{Error, Result},
     geometry::volume,
-    runtime::{ElementType, call, panics::end_job_on_panic},
+    runtime::{ElementType, call, panics::end_job_on_panic, profile},
 };
 use bytemuck::{Pod, bytes_of};
 use ndarray::{ArrayView, Axis, Dimension};
@@ -66,7 +66,8 @@ impl<D: Dimension> Layout<D> {
         let call = call!("fold", element, result, layout; [layout.in_call(number), None]);
         let cells = self.counted_cells(&call, block)?;
         let mut folder = Folder { start, add, merge, is_start_neutral: false };
-        let partial = end_job_on_panic(&call, || cells.map(|cells| folder.fold(cells)));
+        let partial =
+            end_job_on_panic(&call, || profile::outside(|| cells.map(|cells| folder.fold(cells))));
 
         let team = self.mesh().member_team()?;
         let ((), neutral) = team.agree_with_flags(&call, Ok(()), folder.is_start_neutral.into())?;

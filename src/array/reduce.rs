@@ -8,12 +8,15 @@ use super::{
 use crate::{
     comm::{Max, Min, Payload, Reduction, Sum, narrowed},
     elements::Element,
-    error::Result,
+    error::{Result, check_limit},
     runtime::{Call, ElementType, call},
     sys::memory::vectorized,
 };
 use bytemuck::{Pod, pod_read_unaligned};
 use ndarray::{ArrayView, Axis, Dimension};
+
+/// Some dozens of partial results are on the stack at once.
+const LARGEST_ELEMENT_BYTES: usize = 16 << 10;
 
 impl<D: Dimension> Layout<D> {
     /// [`DistArray::reduce`] on the caller's own block. Collective over the mesh.
@@ -34,7 +37,19 @@ impl<D: Dimension> Layout<D> {
         let (layout, element) = (&*self.0, ElementType::of::<T>());
         let _span = layout.mesh.span("DistArray::reduce");
         let call = call!("reduce", op, element, layout; [layout.in_call(number), None]);
-        let cells = self.counted_cells(&call, block)?;
+        let (team, what) =
+            (self.mesh().member_team()?, "an element to reduce, with 16 bytes for each integer,");
+        check_limit(what, size_of::<R::Wide>(), LARGEST_ELEMENT_BYTES)
+            .map_err(|error| team.refuse(&call, error))?;
+        self.reduce_cells(&call, self.counted_cells(&call, block)?, op)
+    }
+
+    fn reduce_cells<T: Pod, R: Reduction<T>>(
+        &self,
+        call: &Call,
+        cells: Option<ArrayView<'_, T, D>>,
+        op: R,
+    ) -> Result<Option<T>> {
         let join = |a, b| op.combine_wide(a, b);
         let partial = cells.map(|cells| {
             // Wide values gain nothing from lanes, and many of them would fill the stack.
@@ -45,9 +60,9 @@ impl<D: Dimension> Layout<D> {
             }
         });
         let total = if R::IS_COMMUTATIVE {
-            self.join_partials(&call, partial, join)?
+            self.join_partials(call, partial, join)?
         } else {
-            self.join_partials_in_order(&call, partial, join)?
+            self.join_partials_in_order(call, partial, join)?
         };
         total.map(narrowed::<T, R>).transpose()
     }
@@ -136,7 +151,7 @@ impl<T: Element, D: Dimension> DistArray<T, D> {
     /// empty array. Collective over the mesh, and an error outside it.
     ///
     /// A [`Combine`](fn@crate::Combine) takes each block in row-major order, and the blocks in mesh
-    /// order. That is the array's own order if only its first axis is split.
+    /// order. That is the array's own order if only its first axis is split, over one mesh dimension.
     ///
     /// ```
     /// # use procmesh::{Combine, DistArray, Layout, ProcessMesh};

@@ -1,10 +1,10 @@
 //! Serde values in messages and collectives, and text on standard output.
 
-use super::Comm;
+use super::{Comm, point_to_point::OBJECT};
 use crate::{
     encoding::{decode, encode},
     error::{Error, Result},
-    runtime::{Call, ElementType, call},
+    runtime::{Call, call},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use std::{
@@ -12,9 +12,6 @@ use std::{
     fmt::Display,
     io::{self, Write},
 };
-
-/// An object's type is not part of its message, since a `&str` may well arrive as a `String`.
-const OBJECT: ElementType = ElementType { name: "bytes of an object", size: 1 };
 
 impl Comm {
     /// [`send`](Self::send) for any serde value, which travels as MessagePack.

@@ -148,12 +148,12 @@ impl Comm {
         to: Option<usize>,
         meanwhile: impl FnOnce() -> Result<R>,
     ) -> Result<R> {
+        let _span = self.span(call.name, to.map_or(0, |_| data.elements().len() * element.size));
         let Some(to) = to else { return meanwhile() };
         let (context, data) = (self.context(), flat(&data.elements())?);
         context.check_running()?;
         element.check_sized()?;
         check_rank("destination", to, self.size())?;
-        let _span = self.span(call.name, size_of_val(&*data));
         let signature = (self.id(), element);
         context.send_message(call, signature, cast_slice(&data), self.peer(to), meanwhile)
     }
@@ -188,14 +188,22 @@ impl Comm {
         if !arrival.signature.is_of(element) || length.is_some_and(|length| length != found) {
             // This releases a sender that waits for us. Without the memory, the sender just waits.
             let _ = context.buffer_message(peer, &arrival);
-            let expected =
-                length.map_or(format!("{element:?}"), |length| format!("{length} × {element:?}"));
-            let found = format!("{found} × {}", arrival.signature.element_name);
+            let expected = describe(&format!("{element:?}"), length);
+            let found = describe(&arrival.signature.element_name, Some(found));
             return Err(Error::WrongMessage { sender, expected, found });
         }
         span.add_bytes(arrival.bytes);
         Ok(Message { sender, context, peer, arrival, _span: span })
     }
+}
+
+/// An object's type is not part of its message, since a `&str` may well arrive as a `String`.
+pub(super) const OBJECT: ElementType = ElementType { name: "a serde object", size: 1 };
+
+fn describe(element: &str, length: Option<usize>) -> String {
+    length
+        .filter(|_| element != OBJECT.name)
+        .map_or(element.into(), |length| format!("{length} × {element}"))
 }
 
 /// A message that has come, and has the type that its receiver asks for. It is received once.

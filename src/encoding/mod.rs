@@ -1,7 +1,7 @@
 //! Serde values as bytes, in MessagePack.
 //!
 //! That format describes itself, which untagged enums, flattened and skipped fields need. Like JSON it
-//! has one nothing for both `None` and `Some(None)`, so a value is inspected before it is encoded.
+//! has one nothing for both `None` and `Some(None)`, so a value is also inspected.
 
 mod inspect;
 pub mod json;
@@ -15,11 +15,12 @@ use serde::{Serialize, de::DeserializeOwned};
 use std::any::type_name;
 
 pub fn encode<V: Serialize + ?Sized>(value: &V) -> Result<Vec<u8>> {
-    inspect(value).map_err(failure::<V, _>("encode"))?;
     let mut bytes = Vec::with_capacity(128);
     // Within a tagged enum serde decodes an address or a date only from its readable form.
     let mut encoder = Serializer::new(&mut bytes).with_struct_map().with_human_readable();
     value.serialize(&mut encoder).map_err(failure::<V, _>("encode"))?;
+    // This comes second, since a value that drains an iterator has its items only once.
+    inspect(value).map_err(failure::<V, _>("encode"))?;
     Ok(bytes)
 }
 

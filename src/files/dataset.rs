@@ -2,7 +2,7 @@
 
 use super::version::Version;
 use crate::{
-    error::{Result, check_count, check_index, check_range},
+    error::{Error, Result, check_count, check_index, check_range},
     geometry::{Region, list},
 };
 use std::{
@@ -101,6 +101,17 @@ impl Dataset {
     /// The part that is asked for, of an array of this shape whose last `element_axes` may be one
     /// element's.
     pub(super) fn select(&self, shape: &[usize], element_axes: usize) -> Result<Selection> {
+        self.apply_cuts(shape, element_axes).map_err(|error| match error {
+            Error::OutOfBounds { what, value, len } => Error::OutOfBounds {
+                what,
+                value: format!("{value}, in {self:?} of shape {shape:?},"),
+                len,
+            },
+            other => other,
+        })
+    }
+
+    fn apply_cuts(&self, shape: &[usize], element_axes: usize) -> Result<Selection> {
         let mut region: Region = shape.iter().map(|&len| 0..len).collect();
         let mut axes = Vec::from_iter(0..shape.len());
         for cut in &self.cuts {

@@ -71,7 +71,7 @@ impl Stored {
             _ if !dtype.is_supported() => Err(refuse(found)),
             Some(packing) if !(packing.dtype.fits_in(wanted) || (may_lose && is_float)) => {
                 Err(refuse(format!(
-                    "{}, packed as {dtype} by scale_factor and add_offset (Dataset::packed gives \
+                    "{}, packed as {found} by scale_factor and add_offset (Dataset::packed gives \
                      the stored numbers)",
                     packing.dtype
                 )))

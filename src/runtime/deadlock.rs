@@ -4,11 +4,12 @@
 //! A rank that has waited for a while tells the peer that it waits for. A waiting rank passes to
 //! the ranks that wait for it, and whom it has not served, its own wait and those that it hears of.
 //! A wait that comes back to its rank has proved a circle. A wait for a message from any of several
-//! peers must come back from each of them that has not ended.
+//! peers must come back from each of them that has not ended, or else be part of a knot: a set of such
+//! waits, each of which can end only after another of them.
 
 use crate::geometry::digest;
 use smallvec::SmallVec;
-use std::mem::discriminant;
+use std::{collections::BTreeSet, mem::discriminant};
 
 #[cfg(test)]
 mod tests;
@@ -53,6 +54,8 @@ pub enum Notice {
     Waiting { item: Item, is_urgent: bool },
     /// The sender cannot give this item before that wait has ended.
     Blocked { item: Item, by: WaitId },
+    /// The sender's wait belongs to the knot with this digest, as far as it can see.
+    InKnot { item: Item, knot: u64 },
     /// The sender's program has ended without giving this item.
     Ended { item: Item },
     /// The sender's message with this number holds up a circle.
@@ -81,6 +84,8 @@ struct Wait<P> {
     sources: SmallVec<[Source<P>; 1]>,
     /// Whether those are all that could end the wait.
     has_all_sources: bool,
+    /// The digest and the size of the knot that the sources' answers point to.
+    knot: Option<(u64, usize)>,
     /// The waits that this one is known to depend on.
     known: Vec<WaitId>,
 }
@@ -91,6 +96,29 @@ struct Source<P> {
     /// Whether we have told the peer, and whether urgently.
     announced: Option<bool>,
     answer: Answer,
+    /// Another rank's wait for any that it depends on, and the knot that it says it is in.
+    behind: Option<WaitId>,
+    knot: Option<u64>,
+}
+
+impl<P> Source<P> {
+    fn new(peer: P, item: Item) -> Self {
+        Self { peer, item, announced: None, answer: Answer::None, behind: None, knot: None }
+    }
+}
+
+impl<P> Wait<P> {
+    /// This wait with those that hold up its sources, if each source is accounted for.
+    fn find_knot(&self, own: WaitId) -> Option<(u64, usize)> {
+        if self.kind != Kind::ForAny || !self.has_all_sources {
+            return None;
+        }
+        let open = self.sources.iter().filter(|source| source.answer < Answer::WaitsForUs);
+        let others = open.map(|source| source.behind).chain([Some(own)]);
+        let waits: BTreeSet<_> =
+            others.map(|wait| wait.map(|id| (id.rank, id.number))).collect::<Option<_>>()?;
+        Some((digest(&waits), waits.len()))
+    }
 }
 
 /// The most that a source has shown of why it does not give its item.
@@ -108,6 +136,7 @@ struct Waiter<P> {
     is_urgent: bool,
     /// How many waits it has been told of: our own, and then the known ones.
     told: usize,
+    told_knot: Option<u64>,
 }
 
 impl<P: Copy + PartialEq> Detector<P> {
@@ -118,15 +147,21 @@ impl<P: Copy + PartialEq> Detector<P> {
     /// Until the item comes, this rank must send no header and no message.
     pub fn begin_wait(&mut self, rank: usize, peer: P, item: Item) {
         let kind = if let Item::Receipt(_) = item { Kind::Sending } else { Kind::ForOne };
-        let source = Source { peer, item, announced: None, answer: Answer::None };
+        let source = Source::new(peer, item);
         let sources = [source].into();
-        self.begin(rank, Wait { kind, sources, has_all_sources: true, known: Vec::new() });
+        self.begin(
+            rank,
+            Wait { kind, sources, has_all_sources: true, knot: None, known: Vec::new() },
+        );
     }
 
     /// The same for a wait that any one of several items ends; see [`widen`](Self::widen).
     pub fn begin_wait_for_any(&mut self, rank: usize) {
         let (sources, known) = (SmallVec::new(), Vec::new());
-        self.begin(rank, Wait { kind: Kind::ForAny, sources, has_all_sources: false, known });
+        self.begin(
+            rank,
+            Wait { kind: Kind::ForAny, sources, has_all_sources: false, knot: None, known },
+        );
     }
 
     fn begin(&mut self, rank: usize, wait: Wait<P>) {
@@ -136,17 +171,22 @@ impl<P: Copy + PartialEq> Detector<P> {
 
     /// Turns a wait for any to its `next` peer, once the one before has answered. While that one is
     /// at work there is nothing to prove, so a busy job pays one notice, however many ranks it has.
-    pub fn widen(&mut self, next: impl FnOnce() -> Option<(P, Item)>) {
-        let Some(wait) = self.wait.as_mut().filter(|wait| !wait.has_all_sources) else { return };
-        if wait.sources.last().is_some_and(|last| last.answer == Answer::None) {
-            return;
+    /// Tells whether there was no next peer.
+    pub fn widen(&mut self, next: impl FnOnce() -> Option<(P, Item)>) -> bool {
+        let Some((own, wait)) = self.own_wait().zip(self.wait.as_mut()) else { return false };
+        if wait.has_all_sources
+            || wait.sources.last().is_some_and(|last| last.answer == Answer::None)
+        {
+            return false;
         }
         match next() {
             Some((peer, item)) => {
-                wait.sources.push(Source { peer, item, announced: None, answer: Answer::None });
+                wait.sources.push(Source::new(peer, item));
             }
             None => wait.has_all_sources = true,
         }
+        wait.knot = wait.find_knot(own);
+        wait.has_all_sources
     }
 
     pub fn end_wait(&mut self) {
@@ -168,7 +208,11 @@ impl<P: Copy + PartialEq> Detector<P> {
         match wait.sources.iter().map(|source| source.answer).min() {
             None | Some(Answer::HasEnded) => Some(Verdict::PeerHasEnded),
             Some(Answer::WaitsForUs) => Some(Verdict::Deadlock),
-            Some(Answer::None | Answer::Waits) => None,
+            Some(Answer::None | Answer::Waits) => {
+                let (knot, size) = wait.knot?;
+                let others = wait.sources.iter().filter(|source| source.knot == Some(knot));
+                (others.count() + 1 == size).then_some(Verdict::Deadlock)
+            }
         }
     }
 
@@ -182,10 +226,19 @@ impl<P: Copy + PartialEq> Detector<P> {
     ) -> Option<u64> {
         let (item, by) = match notice {
             Notice::Waiting { item, is_urgent } => {
-                self.add_waiter(Waiter { peer: from, item, is_urgent, told: 0 });
+                self.add_waiter(Waiter { peer: from, item, is_urgent, told: 0, told_knot: None });
                 return None;
             }
             Notice::Buffer { message } => return Some(message),
+            Notice::InKnot { item, knot } => {
+                self.wait
+                    .as_mut()?
+                    .sources
+                    .iter_mut()
+                    .rfind(|s| s.peer == from && s.item == item)?
+                    .knot = Some(knot);
+                return None;
+            }
             Notice::Ended { .. } if self.has_ended => return None,
             Notice::Ended { item } => (item, None),
             Notice::Blocked { item, by } => (item, Some(by)),
@@ -200,6 +253,11 @@ impl<P: Copy + PartialEq> Detector<P> {
             }
             (Some(by), _) if by == own => Answer::WaitsForUs,
             (Some(by), _) => {
+                let is_newer =
+                    source.behind.is_none_or(|old| old.rank != by.rank || old.number < by.number);
+                if by.kind == Kind::ForAny && by.rank != own.rank && is_newer {
+                    source.behind = Some(by);
+                }
                 // Another peer may end a wait for any, so that proves nothing of others' waits. It
                 // passes on only those of senders, which at worst has a message buffered.
                 let may_pass = own.kind != Kind::ForAny || by.kind == Kind::Sending;
@@ -210,6 +268,7 @@ impl<P: Copy + PartialEq> Detector<P> {
             }
         };
         source.answer = source.answer.max(answer);
+        wait.knot = wait.find_knot(own);
         None
     }
 
@@ -225,7 +284,7 @@ impl<P: Copy + PartialEq> Detector<P> {
             // The wait was begun again or has become urgent, and must hear everything anew.
             Some(old) if old.item == new.item => {
                 old.is_urgent |= new.is_urgent;
-                old.told = 0;
+                (old.told, old.told_knot) = (0, None);
             }
             Some(_) => {}
         }
@@ -265,6 +324,10 @@ impl<P: Copy + PartialEq> Detector<P> {
                 send(waiter.peer, Notice::Blocked { item: waiter.item, by });
             }
             waiter.told = 1 + wait.known.len();
+            if let Some((knot, _)) = wait.knot.filter(|&(knot, _)| waiter.told_knot != Some(knot)) {
+                waiter.told_knot = Some(knot);
+                send(waiter.peer, Notice::InKnot { item: waiter.item, knot });
+            }
         }
     }
 }
@@ -275,6 +338,7 @@ impl Notice {
             Self::Waiting { item, is_urgent } => (0, item, is_urgent.into(), [0; 2]),
             Self::Blocked { item, by } => (1, item, by.kind as u64, [by.rank, by.number]),
             Self::Ended { item } => (2, item, 0, [0; 2]),
+            Self::InKnot { item, knot } => (4, item, knot, [0; 2]),
             Self::Buffer { message } => (3, Item::Receipt(message), 0, [0; 2]),
         };
         let (item_kind, count) = match item {
@@ -294,7 +358,8 @@ impl Notice {
                 Self::Blocked { item, by: WaitId { kind, rank, number } }
             }
             2 => Self::Ended { item },
-            _ => Self::Buffer { message: count },
+            3 => Self::Buffer { message: count },
+            _ => Self::InKnot { item, knot: flag },
         }
     }
 }

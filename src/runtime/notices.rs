@@ -69,16 +69,18 @@ pub fn begin_wait_for_any(context: &'static Context) {
 }
 
 /// Lets a wait for a message from any rank turn to the next of its `senders`, which are world ranks.
-pub fn widen(context: &'static Context, senders: &mut impl Iterator<Item = usize>) {
+/// Tells whether it has just come to their end.
+pub fn widen(context: &'static Context, senders: &mut impl Iterator<Item = usize>) -> bool {
     let next_message = |peer| Item::Message(context.messages.taken_from(peer) + 1);
     // What this rank sends to itself can end the wait only if it is already on its way.
-    let can_send = |peer: &&'static Peer| {
-        peer.world_rank != context.me() || !owes(Contact(context, peer), next_message(peer))
+    let is_to_be_asked = |peer: &&'static Peer| {
+        let has_sent = || !owes(Contact(context, peer), next_message(peer));
+        (peer.world_rank != context.me() || has_sent()) && !context.has_message_from(peer)
     };
-    let mut next = || senders.map(|sender| context.peer(sender)).find(can_send);
+    let mut next = || senders.map(|sender| context.peer(sender)).find(is_to_be_asked);
     with_detector(|detector| {
         detector.widen(|| next().map(|peer| (Contact(context, peer), next_message(peer))))
-    });
+    })
 }
 
 /// Why this rank's wait can never end, once that is proved.

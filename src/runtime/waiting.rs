@@ -32,7 +32,7 @@ const BUFFERED_IN_A_ROW: usize = 1024;
 #[derive(Clone, Copy)]
 pub enum Awaited<'a> {
     From(&'static Peer, Item),
-    /// A message from any of these world ranks. The wait must end when any message is taken, and
+    /// A message from any of these world ranks. The wait must end when any message is seen or taken, and
     /// when [`notices::verdict`] says that they have all ended.
     FromAny(&'a [usize]),
     /// Work by ranks that are known to be in the same call.
@@ -127,7 +127,11 @@ impl Context {
             // This also moves the user's own pending messages along.
             let had_work = Self::running().fold(false, |had, context| had | context.serve(call));
             let waited = start.elapsed();
-            notices::widen(self, &mut senders);
+            if let Awaited::FromAny(members) = awaited
+                && notices::widen(self, &mut senders)
+            {
+                self.uncover(members);
+            }
             notices::send_due(waited > overdue);
             if let Some(limit) = self.settings.time_limit.filter(|limit| waited > *limit) {
                 let reason = format!("waited longer than PROCMESH_TIMEOUT, {limit:?}, in {call}");

@@ -1,5 +1,6 @@
 //! Messages from whichever rank sends first.
 
+use crate::counters::{HEAP_BYTES, HEAP_PEAK};
 use crate::support::{assert_job_ends, assert_refused, both_ways, sleep_ms};
 use procmesh::{
     Error,
@@ -70,6 +71,70 @@ fn a_farm_whose_workers_wait_for_it_is_a_deadlock() {
             1 => {}
             2 => drop(world.receive::<u8>(3)?),
             _ => drop(world.receive::<u8>(0)?),
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn ranks_that_all_wait_for_any_are_a_deadlock() {
+    assert_job_ends(Job::new(5), &["deadlock", "any rank"], |world| {
+        match world.rank() {
+            1 => {}
+            2 => drop(world.receive::<u8>(3)?),
+            _ => drop(world.receive_any::<u8>()?),
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn messages_for_other_receives_are_buffered_only_if_nobody_else_can_send() {
+    on_ranks(3, |world| {
+        let (control, block) = (world.split(0, 0)?, vec![1u8; 8 << 20]);
+        match world.rank() {
+            0 => {
+                HEAP_PEAK.set(HEAP_BYTES.get());
+                let before = HEAP_BYTES.get();
+                assert_eq!(control.receive_any()?, (2, 2));
+                assert!(HEAP_PEAK.get() - before < 1 << 20);
+                assert_eq!(control.receive_any()?, (1, 1));
+                (0..3).try_for_each(|_| {
+                    world.receive_vec::<u8>(1).map(|found| assert!(found == block))
+                })?;
+            }
+            1 => (0..3)
+                .try_for_each(|_| world.send_slice(&block, 0))
+                .and_then(|()| control.send(1, 0))?,
+            _ => {
+                sleep_ms(700);
+                control.send(2, 0)?;
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_large_message_gets_its_turn_among_small_ones() {
+    on_ranks(3, |world| {
+        const SMALL_ONES: usize = 200;
+        let other = world.split(0, 0)?;
+        match world.rank() {
+            0 => {
+                // To get at these, it buffers all the small ones.
+                other.receive::<u8>(1).and(other.receive::<u8>(2))?;
+                sleep_ms(500);
+                let senders = (0..=SMALL_ONES).map(|_| world.receive_any_vec::<u8>().unwrap().0);
+                assert!(Vec::from_iter(senders)[..SMALL_ONES].contains(&2));
+            }
+            1 => (0..SMALL_ONES)
+                .try_for_each(|_| world.send(0u8, 0))
+                .and_then(|()| other.send(0u8, 0))?,
+            _ => {
+                let large = vec![0u8; 6 << 20];
+                other.send(0u8, 0).and_then(|()| world.send_slice(&large, 0))?;
+            }
         }
         Ok(())
     });

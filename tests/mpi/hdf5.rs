@@ -48,6 +48,7 @@ fn h5py_and_netcdf_read_what_we_write() {
                 "empty",
                 &DistArray::<f64, _>::zeros(&Layout::new(&mesh, [0, 3], ["y", "x"])?)?,
             )?;
+            out.value("large/rows/units", "K")?;
             out.value("time", &0.1)?;
             out.value("best", &f32::INFINITY)?;
             out.value("seed", &u64::MAX)?;
@@ -70,6 +71,7 @@ for name in 'i8 u8 i16 u16 i32 u32 i64 u64 f32 f64'.split():
     assert file[name].dtype == f'{name[0]}{int(name[1:]) // 8}' and np.array_equal(file[name], np.arange(35).reshape(5, 7))
 for name in ['large/rows', 'large/tiles']:
     assert np.array_equal(file[name], np.arange(400 * 601).reshape(400, 601)) and np.array_equal(nc[name][:], file[name])
+assert nc['large/rows'].units == 'K'
 line = file['without rank 0']
 assert line[:].tolist() == [[0, 0], [1, 1], [2, 2]] and line.attrs['spacing'] == 0.5
 assert file['scalar'][()] == 2.5 and file['empty'].shape == (0, 3)
@@ -112,6 +114,8 @@ with h5py.File('in.h5', 'w', userblock_size=512) as file:
     file.create_dataset('appended', data=np.arange(60000.0).reshape(20000, 3), chunks=(1, 3))
     file.create_dataset('lzf', data=a.astype('u1'), compression='lzf')
     file.create_dataset('large', data=np.arange(700 * 1100.0).reshape(700, 1100), chunks=(300, 70))")?;
+        // This starts the library.
+        check_random_parts(world, &Dataset::hdf5("in.h5", "lzf"), 9, 1)?;
         let (mesh, before) =
             (ProcessMesh::balanced(world, ["p"])?, process_bytes("status", "VmHWM"));
         let rows = Layout::new(&mesh, [20_000, 3], [Some("p"), None])?;
@@ -119,8 +123,8 @@ with h5py.File('in.h5', 'w', userblock_size=512) as file:
             DistArray::<f64, _>::read(&rows, Dataset::hdf5("in.h5", "appended"))?.max()?,
             Some(59_999.0)
         );
-        // Most of this is the library's start.
-        assert!(process_bytes("status", "VmHWM") - before < 20 << 20);
+        let grown = process_bytes("status", "VmHWM") - before;
+        assert!(grown < 8 << 20, "{grown}");
         for (seed, name) in ["contiguous", "big_endian", "link", "/group/gzip", "lzf", "large"]
             .into_iter()
             .enumerate()

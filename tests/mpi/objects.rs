@@ -3,6 +3,7 @@
 use crate::support::{assert_mentions, assert_refused, sleep_ms};
 use procmesh::{
     Error,
+    ndarray::Array1,
     testing::{Job, on_ranks},
 };
 use serde::{Deserialize, Serialize};
@@ -20,7 +21,7 @@ struct Settings {
     solver: Solver,
     sources: BTreeMap<(u8, i8), f32>,
     limits: (u128, i64, f64),
-    samples: Vec<f64>,
+    samples: Array1<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,7 +41,7 @@ fn settings(rank: usize, samples: usize) -> Settings {
         },
         sources: [((rank as u8, -1), 0.1)].into(),
         limits: (u128::MAX, i64::MIN, f64::NEG_INFINITY),
-        samples: Vec::from_iter((0..samples * rank).map(|i| (i as f64).sqrt())),
+        samples: Array1::from_iter((0..samples * rank).map(|i| (i as f64).sqrt())),
     }
 }
 

@@ -100,7 +100,10 @@ fn combine_works_on_arrays() {
 fn a_combine_may_borrow_but_not_communicate() {
     on_ranks(2, |world| {
         let (modulus, refused) = (vec![7], Cell::new(0));
+        let layout = Layout::new(&ProcessMesh::balanced(world, ["p"])?, 9, ["p"])?;
+        let inner = DistArray::<u8, _>::zeros(&layout)?;
         let add = |a: usize, b: usize| {
+            assert!(inner.reduce(Combine(|a, _| a)).is_err());
             let error = world.barrier().and(world.send(1, 0)).unwrap_err();
             refused.set(refused.get() + usize::from(error.to_string().contains("Combine")));
             (a + b) % modulus[0]
@@ -164,7 +167,8 @@ fn arrays_of_numbers_reduce_entry_by_entry() {
         pairs.padded_mut().fill([1, 100]);
         assert_refused(pairs.sum(), &["9000", "i8"]);
         assert_refused(pairs.accumulate_halo(Sum), &["200", "i8"]);
-        assert_eq!(DistArray::from_fn(&layout, |i| [i as f64; 500])?.sum()?, [4005.0; 500]);
+        assert_eq!(DistArray::from_fn(&layout, |i| [i as f64; 2048])?.sum()?, [4005.0; 2048]);
+        assert_refused(DistArray::<[u32; 4096], _>::zeros(&layout)?.sum(), &["16384"]);
         Ok(())
     });
 }

@@ -11,7 +11,7 @@ use crate::{
     },
 };
 use bytemuck::cast_slice;
-use hdf5_metno::{Dataset, Hyperslab, SliceOrIndex, dataset::Layout};
+use hdf5_metno::{Dataset, Hyperslab, SliceOrIndex, dataset::Layout, file::MetadataCacheConfig};
 use ndarray::IxDyn;
 use serde::{Deserialize, Serialize};
 use std::{fs::File, io, ops::Range, os::unix::fs::FileExt, path::Path};
@@ -58,9 +58,26 @@ fn open(
     path: &Path,
     name: &str,
 ) -> hdf5_metno::Result<(Description, Option<Library>)> {
-    let root = hdf5_metno::File::open(path)?;
+    // The library counts its cache in the file's bytes, and an index of chunks takes ten times those.
+    let bytes = 128 << 10;
+    let cache = MetadataCacheConfig {
+        initial_size: bytes,
+        min_size: bytes,
+        max_size: bytes,
+        ..Default::default()
+    };
+    let root = hdf5_metno::File::with_options()
+        .with_fapl(|access| access.mdc_config(&cache))
+        .open(path)?;
     let dataset = match root.dataset(&netcdf::name_in_file(&root, name)) {
         Ok(dataset) => dataset,
+        Err(_) if root.group(name).is_ok() => {
+            let members = root.group(name)?.member_names()?;
+            let first = Vec::from_iter(members.iter().take(20));
+            return Err(
+                format!("{name:?} is not a dataset, but a group that holds {first:?}").into()
+            );
+        }
         Err(error) if root.link_exists(name) => {
             return Err(format!("{name:?} is not a dataset: {error}").into());
         }
@@ -85,6 +102,7 @@ fn open(
         );
     }
     let (in_file, type_text) = number_type(&datatype);
+    let type_text = format!("{type_text} in {name:?}");
     let readable = in_file.filter(|dtype| dtype.is_supported());
 
     // A link can lead to a dataset of another file.

@@ -32,6 +32,7 @@ const STRUCTURE_BYTES: u64 = 80 << 10;
 ///
 /// An array becomes a contiguous dataset, and a `/` in its name makes a group. A number, a string
 /// or a list of numbers becomes an attribute of the file, and any other value one with its JSON text.
+/// A value `"tas/units"` that follows the array `"tas"` becomes that array's attribute.
 ///
 /// ```
 /// use procmesh::{Dataset, DistArray, Layout, ProcessMesh, write_hdf5};
@@ -42,7 +43,7 @@ const STRUCTURE_BYTES: u64 = 80 << 10;
 /// let tas = DistArray::from_fn(&tiles, |(i, _)| 280.0 + i as f32)?;
 /// write_hdf5(world, &path, |out| {
 ///     out.array("tas", &tas)?;
-///     out.value("units", "K")?;
+///     out.value("tas/units", "K")?;
 ///     Ok(())
 /// })?;
 /// assert_eq!(DistArray::<f64, _>::read(&tiles, Dataset::hdf5(&path, "tas"))?.max()?, Some(287.0));
@@ -139,6 +140,10 @@ impl Container for NewFile<'_> {
     fn add_value(&mut self, name: &str, value: Tree) -> Result<()> {
         let text = value.as_str().map(String::from).or_else(|| json::to_text(&value));
         self.change(name, text.as_ref().map_or(0, String::len) as u64, |file| {
+            let owner =
+                name.rsplit_once('/').and_then(|(path, own)| Some((object_at(file, path)?, own)));
+            let (file, name): (&Location, _) =
+                owner.as_ref().map_or((file, name), |(object, own)| (object, own));
             let items = value.as_array().map_or(&[][..], Vec::as_slice);
             let as_float =
                 |item: &Tree| item.as_f64().filter(|_| !matches!(item, Tree::Integer(_)));
@@ -169,6 +174,12 @@ impl Container for NewFile<'_> {
             }
         })
     }
+}
+
+/// The dataset or the group with this name, if there is one.
+fn object_at(file: &File, path: &str) -> Option<Location> {
+    let dataset = file.dataset(path).map(|dataset| Location::clone(&dataset));
+    dataset.or_else(|_| file.group(path).map(|group| Location::clone(&group))).ok()
 }
 
 /// The items as numbers of one type, if there are some and all are such.

@@ -167,7 +167,7 @@ fn header_length(start: &[u8]) -> Result<usize, String> {
             return Err("it is a zip archive, perhaps a .npz".into());
         }
         None if start.starts_with(b"\x89HDF") => {
-            return Err("it is an HDF5 or NetCDF-4 file, which Dataset::hdf5 reads".into());
+            return Err("it is an HDF5 or NetCDF-4 file; read it with Dataset::hdf5".into());
         }
         None => return Err(format!("it begins with \"{}\"", start.escape_ascii())),
     };

@@ -69,14 +69,14 @@ fn a_job_gets_a_verdict_exactly_if_it_cannot_finish() {
     assert!(counts.iter().all(|&count| count > SEEDS / 20), "too few of some kind: {tally:?}");
 }
 
-/// Some ranks take all their messages from any sender. Two that wait for each other prove nothing.
+/// Some ranks take all their messages from any sender.
 #[test]
-fn a_wait_for_any_sender_gets_a_verdict_only_if_it_cannot_end() {
+fn a_wait_for_any_sender_gets_a_verdict_exactly_if_it_cannot_end() {
     let (mut finished_after_buffering, mut verdicts) = (0, Vec::new());
     for seed in 0..SEEDS {
         let mut rng = Rng::with_seed(seed);
         let mut programs = random_programs(&mut rng);
-        let hubs = if seed % 4 == 0 { rng.usize(1..=programs.len()) } else { 1 };
+        let hubs = if seed % 2 == 0 { rng.usize(1..=programs.len()) } else { 1 };
         for step in programs[..hubs].iter_mut().flatten() {
             if let Step::Receive(_) = step {
                 *step = Step::ReceiveAny;
@@ -85,16 +85,12 @@ fn a_wait_for_any_sender_gets_a_verdict_only_if_it_cannot_end() {
         let stops = stopping_points(&programs);
         let stuck_in = |rank: usize| programs[rank].get(stops[rank]);
         let waits_for_any = |&rank: &usize| matches!(stuck_in(rank), Some(Step::ReceiveAny));
-        if (0..hubs).filter(waits_for_any).count() > 1 && seed % 128 != 0 {
-            // These may run to the time limit, so a few must do.
-            continue;
-        }
         let mut job = Job::new(&programs, Patience::Short, rng);
         let ending = job.run();
         let case = || format!("seed {seed}: {ending:?}, but {programs:?} stop at {stops:?}");
         let stuck = (0..programs.len()).filter_map(stuck_in).count();
         match ending {
-            Ending::Hung => assert!((0..hubs).filter(waits_for_any).count() > 1, "{}", case()),
+            Ending::Hung => panic!("{}", case()),
             Ending::Finished => {
                 assert_eq!(stuck, 0, "{}", case());
                 finished_after_buffering += u64::from(job.seen.buffering);
@@ -158,7 +154,7 @@ fn a_backlog_of_notices_leaves_only_the_latest_wait() {
 fn every_notice_survives_encoding() {
     let mut notices = vec![Notice::Buffer { message: u64::MAX }];
     for item in [Item::Header(1), Item::Message(2), Item::Receipt(u64::MAX)] {
-        notices.push(Notice::Ended { item });
+        notices.extend([Notice::Ended { item }, Notice::InKnot { item, knot: u64::MAX }]);
         for (flag, kind) in [(false, Kind::ForOne), (false, Kind::ForAny), (true, Kind::Sending)] {
             let by = WaitId { kind, rank: 3, number: u64::MAX - 1 };
             notices.push(Notice::Waiting { item, is_urgent: flag });

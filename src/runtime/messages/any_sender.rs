@@ -8,15 +8,14 @@ use crate::{
 
 /// What ends one wait.
 enum Event {
-    Found(&'static Peer, Arrival),
-    /// The wait itself has buffered a message.
-    Buffered,
+    Found(&'static Peer),
+    /// A message for another receive has come or been buffered, so the detector must begin anew.
+    News,
     AllHaveEnded,
 }
 
 impl Context {
     /// Waits for the next message on `comm` from any of its `members`, which are sorted world ranks.
-    /// Their earlier messages on other communicators are buffered.
     #[inline]
     pub fn next_message_from_any(
         &'static self,
@@ -25,51 +24,68 @@ impl Context {
         members: &[usize],
     ) -> Result<(&'static Peer, Arrival)> {
         let messages = &self.messages;
-        loop {
-            let buffered = messages.inbox.borrow().any_sender(comm);
-            if let Some(from) = buffered.map(|rank| self.peers.by_rank(rank)) {
-                profile::waited_for(from.world_rank);
-                return Ok((from, self.next_message(call, comm, from)?));
+        let from = loop {
+            // Buffered senders take turns, and MPI gets one after each round of them.
+            let buffered = || {
+                messages.inbox.borrow_mut().next_in_turn(comm).map(|rank| self.peers.by_rank(rank))
+            };
+            if let Some(from) =
+                buffered().or_else(|| self.find_sender(comm, members)).or_else(buffered)
+            {
+                break from;
             }
-            let taken = messages.taken.get();
+            let news = messages.news.get();
             let event = self.wait(call, Awaited::FromAny(members), || {
-                if messages.taken.get() > taken {
-                    return Some(Event::Buffered);
-                }
                 let have_ended = || notices::verdict() == Some(Verdict::PeerHasEnded);
-                self.find_message(members).or_else(|| have_ended().then_some(Event::AllHaveEnded))
+                match self.find_sender(comm, members) {
+                    Some(from) => Some(Event::Found(from)),
+                    None if messages.news.get() > news => Some(Event::News),
+                    None => have_ended().then_some(Event::AllHaveEnded),
+                }
             });
             match event {
-                Event::Found(from, arrival) if arrival.signature.comm == comm => {
-                    profile::waited_for(from.world_rank);
-                    return Ok((from, arrival));
-                }
-                Event::Found(from, other) => self.buffer_message(from, &other)?,
-                Event::Buffered => {}
+                Event::Found(from) => break from,
+                Event::News => {}
                 Event::AllHaveEnded => return Err(Error::NoSender { size: members.len() }),
             }
-        }
+        };
+        messages.latest_sender.set(from.world_rank);
+        profile::waited_for(from.world_rank);
+        Ok((from, self.next_message(call, comm, from)?))
     }
 
-    /// A message that MPI holds from one of `members`.
+    /// A member whose oldest message with MPI is on `comm`.
     #[inline]
-    fn find_message(&'static self, members: &[usize]) -> Option<Event> {
+    fn find_sender(&'static self, comm: CommId, members: &[usize]) -> Option<&'static Peer> {
         let messages = &self.messages;
-        let is_member = |peer: &&Peer| members.binary_search(&peer.world_rank).is_ok();
-        let look_at = |peer| messages.peek(peer).map(|arrival| Event::Found(peer, arrival));
-
+        let has_ours =
+            |peer: &&Peer| messages.peek(peer).is_some_and(|next| next.signature.comm == comm);
+        let first =
+            messages.comm.probe(None, None).map(|envelope| self.peers.by_rank(envelope.rank));
         // A probe no longer finds a long message once we have read its announcement.
-        let long_ones = messages.long_ones.borrow();
-        let announced = long_ones.iter().map(|&(_, rank)| self.peers.by_rank(rank)).find(is_member);
-        drop(long_ones);
-        let first = match announced {
-            Some(peer) => peer,
-            None => self.peers.by_rank(messages.comm.probe(None, None)?.rank),
-        };
-        if is_member(&first) {
-            return look_at(first);
+        let has_long_ones = !messages.long_ones.borrow().is_empty();
+        if !has_long_ones && first.is_none_or(|first| has_ours(&first)) {
+            return first;
         }
-        // A stranger's message can wait, but it hides all others from a probe for any sender.
-        members.iter().find_map(|&member| look_at(self.peer(member)))
+        // Nor does it see past a message for another receive. Then we ask for each member in turn.
+        let (served, rest) = members
+            .split_at(members.partition_point(|&member| member <= messages.latest_sender.get()));
+        rest.iter().chain(served).map(|&member| self.peer(member)).find(has_ours)
+    }
+
+    /// Whether MPI holds a message from the peer, which hides any that it has sent since.
+    pub(in crate::runtime) fn has_message_from(&self, peer: &Peer) -> bool {
+        self.messages.peek(peer).is_some()
+    }
+
+    /// Buffers the members' oldest messages, to see what is behind them. That is for when all other
+    /// members are waiting themselves.
+    pub(in crate::runtime) fn uncover(&'static self, members: &[usize]) {
+        for peer in members.iter().map(|&member| self.peer(member)) {
+            if self.has_message_from(peer) {
+                self.messages.must_buffer(peer, self.messages.taken_from(peer) + 1);
+                self.buffer_what_fits(0);
+            }
+        }
     }
 }

@@ -17,7 +17,7 @@ pub struct Inbox {
     /// By communicator and sender. None is empty.
     queues: BTreeMap<(CommId, usize), Queue>,
     cost: usize,
-    /// The sender after the one whose message was read last, so that senders take turns.
+    /// The first sender that a receive from any looks at.
     turn: usize,
     /// The memory of the last message that was read. New pages would cost more than the copy.
     spare: Vec<u8>,
@@ -98,11 +98,13 @@ impl Inbox {
         self.queues.entry((signature.comm, sender)).or_default().push_front((signature, data));
     }
 
-    /// A sender that has a message on `comm` here.
+    /// The next sender that has a message on `comm` here, or `None` once after the last of them.
     #[inline]
-    pub fn any_sender(&self, comm: CommId) -> Option<usize> {
-        let first_from = |sender| self.queues.range((comm, sender)..=(comm, usize::MAX)).next();
-        first_from(self.turn).or_else(|| first_from(0)).map(|(&(_, sender), _)| sender)
+    pub fn next_in_turn(&mut self, comm: CommId) -> Option<usize> {
+        let next = self.queues.range((comm, self.turn)..=(comm, usize::MAX)).next();
+        let sender = next.map(|(&(_, sender), _)| sender);
+        self.turn = sender.map_or(0, |sender| sender + 1);
+        sender
     }
 
     /// Moves the [`oldest`](Self::oldest) message out.
@@ -113,7 +115,6 @@ impl Inbox {
             self.queues.remove(&(comm, sender));
         }
         into.copy_from_slice(&data);
-        self.turn = sender + 1;
         self.cost -= cost_of(data.len());
         if data.len() <= LARGEST_SPARE {
             self.spare = data;

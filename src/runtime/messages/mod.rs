@@ -23,7 +23,7 @@ use bytemuck::{Pod, bytes_of, bytes_of_mut, cast_slice_mut};
 use inbox::{Inbox, cost_of};
 use signatures::{OurSignatures, SIGNATURE_TAGS, Signature, TheirSignatures};
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::{BTreeMap, BTreeSet},
     ffi::c_int,
     rc::Rc,
@@ -74,8 +74,10 @@ pub struct Messages {
     correspondents: RefCell<BTreeMap<usize, Correspondent>>,
     /// The length and the sender of each long message whose chunks we have not asked for.
     long_ones: RefCell<BTreeSet<(usize, usize)>>,
-    /// How many messages we have taken from MPI, from all peers.
-    taken: Counter,
+    /// How often a message has been seen or taken, from any peer.
+    news: Counter,
+    /// The world rank whose message was the last to be received from any.
+    latest_sender: Cell<usize>,
     inbox: RefCell<Inbox>,
     needs: Needs,
 }
@@ -86,7 +88,8 @@ impl Messages {
             comm,
             correspondents: RefCell::default(),
             long_ones: RefCell::default(),
-            taken: Counter::default(),
+            news: Counter::default(),
+            latest_sender: Cell::new(0),
             inbox: RefCell::default(),
             needs: Needs::default(),
         }
@@ -172,6 +175,7 @@ impl Messages {
                 }
                 tag => (tag, envelope.bytes, Place::Short(tag)),
             };
+            self.news.next();
             return Some(Arrival { signature: signatures.get(tag), bytes, place });
         }
     }
@@ -181,7 +185,7 @@ impl Messages {
         if arrival.place == Place::Long {
             self.long_ones.borrow_mut().remove(&(arrival.bytes, from.rank));
         }
-        self.taken.next();
+        self.news.next();
         self.with(from, |state| {
             state.next = None;
             state.taken += 1;

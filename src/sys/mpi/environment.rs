@@ -39,9 +39,9 @@ pub(super) fn as_callback(work: impl FnOnce()) {
 /// collective call, perhaps from within MPI, so any call that it makes is refused.
 #[inline(always)]
 pub fn as_user_operator<R>(work: impl FnOnce() -> R) -> R {
-    IS_COMBINING.set(true);
+    let outer = IS_COMBINING.replace(true);
     let result = work();
-    IS_COMBINING.set(false);
+    IS_COMBINING.set(outer);
     result
 }
 

@@ -1,8 +1,8 @@
 //! Reaching the cells of a block by their global indices.
 
-use super::{DistArray, Layout};
-use crate::elements::Element;
-use ndarray::{Dimension, IntoDimension};
+use super::{DistArray, Layout, layout::dimension};
+use crate::{elements::Element, geometry::Dims};
+use ndarray::Dimension;
 use std::ops::Range;
 
 impl<T: Element, D: Dimension> DistArray<T, D> {
@@ -31,6 +31,7 @@ impl<T: Element, D: Dimension> DistArray<T, D> {
     }
 
     /// The cells of this rank's block with their global indices, in row-major order. Local.
+    #[inline]
     pub fn indexed_iter(&self) -> impl Iterator<Item = (D::Pattern, &T)> {
         let (row_len, cells) = self.layout.row();
         let rows = self.storage.values().chunks_exact(row_len);
@@ -38,11 +39,13 @@ impl<T: Element, D: Dimension> DistArray<T, D> {
     }
 
     /// [`indexed_iter`](Self::indexed_iter), to write. Local.
+    #[inline]
     pub fn indexed_iter_mut(&mut self) -> impl Iterator<Item = (D::Pattern, &mut T)> {
         cell_by_cell(self.rows_mut())
     }
 
     /// The rows of this rank's block, each with the global index of its first cell.
+    #[inline]
     pub(super) fn rows_mut(&mut self) -> impl Iterator<Item = (D, &mut [T])> {
         let (row_len, cells) = self.layout.row();
         let rows = self.storage.values_mut().chunks_exact_mut(row_len);
@@ -78,17 +81,49 @@ impl<D: Dimension> Layout<D> {
         &self,
         rows: impl Iterator<Item = Row>,
     ) -> impl Iterator<Item = (D, Row)> {
-        let mut row_counts = self.padded_dim();
-        row_counts.slice_mut().iter_mut().rev().take(1).for_each(|count| *count = 1);
-        let first_of_row = move |padded: D::Pattern| {
-            let mut local = padded.into_dimension();
-            for (at, width) in local.slice_mut().iter_mut().zip(&self.0.widths).rev().skip(1) {
-                *at = at.checked_sub(*width)?;
+        let starts: Dims = self.0.region.iter().map(|range| range.start).collect();
+        Rows {
+            // Without axes, even a rank outside the mesh has room for one cell.
+            rows: rows.take(if self.mesh().is_member() { usize::MAX } else { 0 }),
+            next: D::zeros(starts.len()),
+            starts: dimension(&starts),
+            lens: self.local_dim(),
+            widths: dimension(&self.0.widths),
+        }
+    }
+}
+
+/// It holds plain copies of what it needs, so that a loop over it can keep all in registers.
+struct Rows<R, D> {
+    rows: R,
+    /// The index of the next row among those of the block with its ghosts.
+    next: D,
+    starts: D,
+    lens: D,
+    widths: D,
+}
+
+impl<R: Iterator, D: Dimension> Iterator for Rows<R, D> {
+    type Item = (D, R::Item);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            let row = self.rows.next()?;
+            let (mut index, mut is_ghost, mut carries) = (self.starts.clone(), false, true);
+            for axis in (0..index.ndim().saturating_sub(1)).rev() {
+                let local = self.next[axis].wrapping_sub(self.widths[axis]);
+                is_ghost |= local >= self.lens[axis];
+                index[axis] = index[axis].wrapping_add(local);
+                if carries {
+                    carries = self.next[axis] + 1 == self.lens[axis] + 2 * self.widths[axis];
+                    self.next[axis] = if carries { 0 } else { self.next[axis] + 1 };
+                }
             }
-            self.to_global(local).map(IntoDimension::into_dimension)
-        };
-        let rows = ndarray::indices(row_counts).into_iter().zip(rows);
-        rows.filter_map(move |(padded, row)| Some((first_of_row(padded)?, row)))
+            if !is_ghost {
+                return Some((index, row));
+            }
+        }
     }
 }
 
@@ -123,7 +158,7 @@ impl<D: Dimension, Row: IntoIterator, Rows: Iterator<Item = (D, Row)>> Iterator
 {
     type Item = (D::Pattern, Row::Item);
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         loop {
             if let Some(cell) = self.row.next() {

@@ -31,8 +31,11 @@ const BATCH: usize = 1 << 14;
 /// overflows; otherwise [`Comm::check_overflow`] tells. Free unless it is a sum or a product of integers.
 #[inline]
 pub fn may_overflow<T: Pod, R: Reduction<T>>(values: &[T], _: R, ranks: usize) -> bool {
-    R::EXACT
-        .is_some_and(|exact| exact.may_overflow((exact.bound)(cast_slice(values)), ranks as u64))
+    const STEP_BYTES: usize = 512 << 10;
+    let Some(exact) = R::EXACT else { return false };
+    // From the back: the end was written last, and MPI reads the start first, so both find the cache.
+    let steps = cast_slice(values).chunks(STEP_BYTES / size_of::<R::Scalar>()).rev();
+    exact.may_overflow(steps.map(exact.bound).max().unwrap_or(0), ranks as u64)
 }
 
 #[inline]

@@ -36,21 +36,30 @@ impl<T: Pod, F: Fn(T, T) -> T> CombineKernel for Elementwise<T, F> {
                 }
             }
         };
-        vectorized(
-            #[inline(always)]
-            || {
-                for row in 0..rows.len as isize {
-                    for column in 0..columns.len as isize {
-                        let from = from.wrapping_offset(row * rows.from + column * columns.from);
-                        let to = to.wrapping_offset(row * rows.to + column * columns.to);
-                        // A column of single cells should not pay for setting up a vector loop.
-                        match run / size_of::<T>() {
-                            1 => combine_run(from, to, 1),
-                            len => combine_run(from, to, len),
+        let combine_at = |row: usize, column: usize, len: usize| {
+            let (row, column) = (row as isize, column as isize);
+            let from = from.wrapping_offset(row * rows.from + column * columns.from);
+            combine_run(from, to.wrapping_offset(row * rows.to + column * columns.to), len);
+        };
+        let cells =
+            || (0..rows.len).flat_map(|row| (0..columns.len).map(move |column| (row, column)));
+        // Single cells each miss the cache, and a short loop lets the processor wait for many at once.
+        match (run / size_of::<T>(), columns.len) {
+            (1, 2) => (0..rows.len).for_each(|row| {
+                combine_at(row, 0, 1);
+                combine_at(row, 1, 1);
+            }),
+            (1, _) => cells().for_each(|(row, column)| combine_at(row, column, 1)),
+            (len, _) => vectorized(
+                #[inline(always)]
+                || {
+                    for row in 0..rows.len {
+                        for column in 0..columns.len {
+                            combine_at(row, column, len);
                         }
                     }
-                }
-            },
-        );
+                },
+            ),
+        }
     }
 }

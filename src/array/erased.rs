@@ -117,11 +117,9 @@ impl ErasedLayout {
         Ok(without_ghosts(block, margins))
     }
 
-    /// The process id that holds a global index in replica 0.
     #[inline]
-    pub(super) fn owner(&self, index: &[usize]) -> Option<usize> {
-        let owners = self.owners.get_or_init(|| Owners::new(&self.distribution));
-        Some(self.distribution.grid.ids()[owners.position_of(index)?])
+    pub(super) fn owners(&self) -> &Owners {
+        self.owners.get_or_init(|| Owners::new(&self.distribution))
     }
 
     /// Whether this rank is a member, and in replica 0.

@@ -117,7 +117,7 @@ struct Leaving<T> {
     positions: Vec<usize>,
 }
 
-/// The items for one block, which process `original` holds in replica 0, and `id` in ours.
+/// The items for one block, which in replica 0 is at `original` in mesh order, and in ours on process `id`.
 struct Bucket<T> {
     original: usize,
     id: usize,
@@ -135,7 +135,10 @@ impl<T: Pod> Leaving<T> {
         check_count("indices of an item (one for each array axis)", layout.shape.len(), N)?;
         let blocks = &layout.distribution;
         let place = blocks.place(layout.mesh.process_id()).expect("a member");
-        let own_original = blocks.holder(&place.block, 0);
+        let (owners, own_original) =
+            (layout.owners(), layout.mesh.rank_of(blocks.holder(&place.block, 0)));
+        let shape: [usize; N] = from_fn(|axis| layout.shape[axis]);
+        let wraps: [bool; N] = from_fn(|axis| layout.halo.periodic[axis] && shape[axis] > 0);
         let starts: [isize; N] = from_fn(|axis| layout.region[axis].start as isize);
         let lens: [usize; N] = from_fn(|axis| layout.region[axis].len());
 
@@ -163,9 +166,12 @@ impl<T: Pod> Leaving<T> {
             }
             reserve(&mut leaving.positions, count)?;
             for &(at, index) in &outside[..count] {
-                let original = owner_of(layout, index)?;
-                if original != own_original {
-                    let block = || blocks.place(original).expect("a member").block;
+                let original = owners
+                    .position_of(&wrapped(index, shape, wraps)?)
+                    .expect("an index within the array");
+                if Some(original) != own_original {
+                    let block =
+                        || blocks.place(layout.mesh.ids()[original]).expect("a member").block;
                     leaving.add(original, || blocks.holder(&block(), place.replica), batch[at])?;
                     leaving.positions.push(number * BATCH + at);
                 }
@@ -186,22 +192,24 @@ impl<T: Pod> Leaving<T> {
     }
 }
 
-/// The process of replica 0 that holds an item's index.
+/// An item's index within an array of this shape, in which some axes wrap around.
 #[inline]
-fn owner_of<const N: usize>(layout: &ErasedLayout, index: [isize; N]) -> Result<usize> {
-    let mut wrapped = [0; N];
-    for (axis, &at) in index.iter().enumerate() {
-        let len = layout.shape[axis];
-        wrapped[axis] = match usize::try_from(at) {
-            Ok(at) if at < len => at,
-            _ if layout.halo.periodic[axis] && len > 0 => at.rem_euclid(len as isize) as usize,
-            _ => {
-                let value = format!("{at}, on axis {axis} of {index:?},");
+fn wrapped<const N: usize>(
+    index: [isize; N],
+    shape: [usize; N],
+    wraps: [bool; N],
+) -> Result<[usize; N]> {
+    let mut within = index.map(|at| at as usize);
+    for (axis, len) in shape.into_iter().enumerate() {
+        if within[axis] >= len {
+            if !wraps[axis] {
+                let value = format!("{}, on axis {axis} of {index:?},", index[axis]);
                 return Err(Error::OutOfBounds { what: "an item's index", value, len });
             }
-        };
+            within[axis] = index[axis].rem_euclid(len as isize) as usize;
+        }
     }
-    Ok(layout.owner(&wrapped).expect("an index within the array"))
+    Ok(within)
 }
 
 /// Makes room for `more` values, and for further growth if memory allows.

@@ -12,7 +12,7 @@ use crate::{
     runtime::{Context, Header, Peer},
     sys::{
         memory::{Cells, End, Patterns, Strides},
-        mpi::{InPlace, Queues, environment},
+        mpi::{InPlace, Queues},
     },
 };
 use smallvec::SmallVec;
@@ -116,9 +116,8 @@ impl Compiler<'_> {
         receives: &[Traffic<'t>],
     ) -> CompiledPlan {
         let has_messages = |all: &[Traffic]| all.iter().any(|one| one.peer.node_rank.is_none());
-        // In an exchange both ways, only Open MPI's datatypes measure faster than packing.
-        let with_datatypes =
-            !(has_messages(sends) && has_messages(receives)) || environment::is_open_mpi();
+        // In an exchange both ways, packing measures faster than MPI's datatypes.
+        let with_datatypes = !(has_messages(sends) && has_messages(receives));
         let mut plan = CompiledPlan {
             context: self.context,
             arrays: (self.strides.iter().zip(self.arrays))

@@ -47,6 +47,8 @@ CACHE="${XDG_CACHE_HOME:-$HOME/.cache}/procmesh"
 # The serial HDF5, also where a parallel one is the default: that would bring an MPI of its own.
 need_hdf5() {
     [ -z "${HDF5_DIR:-}" ] || return 0
+    # One script may call another, and Cargo would rebuild everything for a longer search path.
+    [[ "${PKG_CONFIG_PATH:-}" != "$CACHE/pkgconfig"* ]] || return 0
     need pkg-config pkg-config
     pkg-config --exists hdf5-serial || { ! has apt-get && pkg-config --exists hdf5; } || install_packages libhdf5-dev
     if pkg-config --exists hdf5-serial; then

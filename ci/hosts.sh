@@ -45,6 +45,8 @@ fi
 if [ "$IS_OPEN_MPI" = yes ]; then
     # These need two ranks to share a node, or all peers to be reached in the same way.
     one_node=(--skip limits:: --skip costs::a_kept_plan)
+    # Linux counts what comes from a socket among the bytes that a process has read.
+    one_node+=(--skip datasets::a_slab_costs)
     on_hosts 2 "${one_node[@]}" --skip large:: --skip soak:: --skip launching:: --skip hosts::small --skip hosts::full
     on_hosts 3 hosts::several arrays:: halos:: nodes::
 else

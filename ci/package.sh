@@ -84,6 +84,6 @@ cp "$checkout/ci/mistakes.rs" src/bin/
 cargo check -q --bin mistakes --message-format json >errors.json 2>/dev/null || true
 grep -n '?; // ' src/bin/mistakes.rs | while IFS=: read -r number text; do
     advice="${text#*; // }"
-    grep -F "mistakes.rs:$number:" errors.json | tr -d '\\' | grep -qF "$advice" ||
+    grep -F "mistakes.rs:$number:" errors.json | tr -d "\\\\" | grep -qF "$advice" ||
         { echo "The error for line $number of ci/mistakes.rs does not say: $advice" && exit 1; }
 done

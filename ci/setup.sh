@@ -47,6 +47,13 @@ CACHE="${XDG_CACHE_HOME:-$HOME/.cache}/procmesh"
 # The serial HDF5, also where a parallel one is the default: that would bring an MPI of its own.
 need_hdf5() {
     [ -z "${HDF5_DIR:-}" ] || return 0
+    # The system's HDF5 does not load beside conda's libcurl and OpenSSL.
+    if [[ $MPI == conda-* ]]; then
+        export HDF5_DIR="$CACHE/$MPI"
+        [ -e "$HDF5_DIR/include/hdf5.h" ] ||
+            micromamba install -q -y -p "$HDF5_DIR" -c conda-forge 'hdf5=1.14.*=nompi*' >&2
+        return
+    fi
     # One script may call another, and Cargo would rebuild everything for a longer search path.
     [[ "${PKG_CONFIG_PATH:-}" != "$CACHE/pkgconfig"* ]] || return 0
     need pkg-config pkg-config

@@ -2,8 +2,7 @@
 
 use super::split::check_cells;
 use crate::{
-    elements::Element,
-    elements::without_ghosts,
+    elements::{Element, without_ghosts},
     error::{Brief, Result, check_count, check_limit, check_shape},
     geometry::{
         Cuts, Dims, Distribution, Halo, Owners, Region, digest, draw_table, padded, shape_of,

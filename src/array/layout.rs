@@ -230,10 +230,8 @@ impl<D: Dimension> Layout<D> {
     /// The process id that holds a global index in replica 0, or `None` outside the array. Local.
     #[inline]
     pub fn owner(&self, index: impl IntoDimension<Dim = D>) -> Option<usize> {
-        Some(
-            self.0.distribution.grid.ids()
-                [self.0.owners().position_of(index.into_dimension().slice())?],
-        )
+        let position = self.0.owners().position_of(index.into_dimension().slice())?;
+        Some(self.0.distribution.grid.ids()[position])
     }
 
     /// A global index as an index into this rank's block, or `None` outside the block. Local.

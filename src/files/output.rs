@@ -12,7 +12,7 @@ use crate::{
     encoding::{Tree, bytes_of_tree, to_tree},
     error::{Error, Result, WithCauses},
     geometry::{digest, list},
-    runtime::{Call, ElementType, call, panics, profile},
+    runtime::{Call, ElementType, call, profile},
 };
 use ndarray::{ArrayView, ArrayViewD, Dimension};
 use serde::{Deserialize, Serialize};
@@ -102,11 +102,7 @@ impl<'a> Output<'a> {
         while let Err(error) = comm.agree(&end, Ok(())) {
             let Error::Mismatch { .. } = error else { return Err(error) };
         }
-        let filled = filled.unwrap_or_else(|payload| {
-            let reason = anyhow::anyhow!("a closure panicked: {}", panics::message(&*payload));
-            comm.team().refuse(call, Error::Closure(reason));
-            panic::resume_unwind(payload)
-        });
+        let filled = filled.unwrap_or_else(|payload| comm.team().refuse_and_resume(call, payload));
         // One of our own errors keeps its type, unless the caller has added to it.
         let as_ours =
             |error: anyhow::Error| match error.chain().next().is_some_and(|e| e.is::<Error>()) {

@@ -115,13 +115,13 @@ impl<'a> RegionReader<'a> {
         if self.reading.is_verbatim::<T>() {
             return self.read_numbers(&selection.in_file(region), 0, cast_slice_mut(values));
         }
-        let (mut scalars, components) = (vec![], volume(&axes));
+        let components = volume(&axes);
         let all: &mut [T::Scalar] = cast_slice_mut(values);
         if !self.reading.stored.is_fortran_order || components == 1 {
             return self.read_converted(&selection.in_file(region), all);
         }
         // In Fortran's order an element's own axes are the slowest, so its components lie apart.
-        scalars.resize(all.len() / components, T::Scalar::zeroed());
+        let mut scalars = vec![T::Scalar::zeroed(); all.len() / components];
         for component in 0..components {
             let one = unravel(component, &axes).into_iter().map(|at| at..at + 1);
             let part: Region = region.iter().cloned().chain(one).collect();

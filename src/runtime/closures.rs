@@ -6,6 +6,7 @@ use super::{
 };
 use crate::error::Error;
 use std::{
+    any::Any,
     cell::Cell,
     panic::{self, AssertUnwindSafe},
 };
@@ -36,10 +37,15 @@ impl Team {
     /// and then the panic goes on. So all are in step even if the caller catches it.
     #[inline]
     pub fn refusing_on_panic<R>(&self, call: &Call, work: impl FnOnce() -> R) -> R {
-        panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
-            let reason = anyhow::anyhow!("a closure panicked: {}", panics::message(&*payload));
-            self.refuse(call, Error::Closure(reason));
-            panic::resume_unwind(payload)
-        })
+        panic::catch_unwind(AssertUnwindSafe(work))
+            .unwrap_or_else(|payload| self.refuse_and_resume(call, payload))
+    }
+
+    /// Fails `call` on all members for a panic that was caught, and lets the panic go on.
+    #[cold]
+    pub fn refuse_and_resume(&self, call: &Call, payload: Box<dyn Any + Send>) -> ! {
+        let reason = anyhow::anyhow!("a closure panicked: {}", panics::message(&*payload));
+        self.refuse(call, Error::Closure(reason));
+        panic::resume_unwind(payload)
     }
 }

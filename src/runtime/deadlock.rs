@@ -107,6 +107,15 @@ impl<P> Source<P> {
     }
 }
 
+/// The source that a notice is about, unless the notice is from an earlier wait.
+fn find_source<P: PartialEq>(
+    sources: &mut [Source<P>],
+    peer: P,
+    item: Item,
+) -> Option<&mut Source<P>> {
+    sources.iter_mut().rfind(|source| source.peer == peer && source.item == item)
+}
+
 impl<P> Wait<P> {
     /// This wait with those that hold up its sources, if each source is accounted for.
     fn find_knot(&self, own: WaitId) -> Option<(u64, usize)> {
@@ -231,12 +240,7 @@ impl<P: Copy + PartialEq> Detector<P> {
             }
             Notice::Buffer { message } => return Some(message),
             Notice::InKnot { item, knot } => {
-                self.wait
-                    .as_mut()?
-                    .sources
-                    .iter_mut()
-                    .rfind(|s| s.peer == from && s.item == item)?
-                    .knot = Some(knot);
+                find_source(&mut self.wait.as_mut()?.sources, from, item)?.knot = Some(knot);
                 return None;
             }
             Notice::Ended { .. } if self.has_ended => return None,
@@ -244,7 +248,7 @@ impl<P: Copy + PartialEq> Detector<P> {
             Notice::Blocked { item, by } => (item, Some(by)),
         };
         let (own, wait) = (self.own_wait()?, self.wait.as_mut()?);
-        let source = wait.sources.iter_mut().rfind(|s| s.peer == from && s.item == item)?;
+        let source = find_source(&mut wait.sources, from, item)?;
         let answer = match (by, item) {
             (None, _) => Answer::HasEnded,
             (Some(by), Item::Receipt(message)) if by == own => {

@@ -12,6 +12,11 @@ use bytemuck::{Pod, cast_slice_mut};
 use mpi::{ffi, traits::Communicator as _, traits::Root};
 use std::{ffi::c_int, ops::Range, ptr};
 
+/// A long reduction takes several calls, each with this much for each rank. MPI's temporary buffers
+/// then stay in the cache, and need no new pages, while a rank's share is still long enough to fill
+/// a network.
+const REDUCED_BYTES_PER_RANK: usize = 1 << 20;
+
 /// Who gets the result of a reduction.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reduce {
@@ -116,8 +121,9 @@ impl Communicator {
         let len = input.map_or(output.len(), <[T]>::len);
         let receives = !matches!(kind, Reduce::To(root) if root != self.rank);
         assert!(if receives { output.len() == len } else { input.is_some() });
+        let bytes_per_call = self.chunk.min(REDUCED_BYTES_PER_RANK.saturating_mul(self.size));
         Operation::with(op, |operation| {
-            for part in chunks(len, self.chunk / size_of::<T>()) {
+            for part in chunks(len, bytes_per_call / size_of::<T>()) {
                 let send = input.map_or(PROCMESH_IN_PLACE.cast_const(), |input| {
                     input[part.clone()].as_ptr().cast()
                 });

@@ -4,7 +4,7 @@ use super::{Comm, point_to_point::OBJECT};
 use crate::{
     encoding::{decode, encode},
     error::{Error, Result},
-    runtime::{Call, call},
+    runtime::{Call, call, message_call},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use std::{
@@ -29,7 +29,7 @@ impl Comm {
         let span = self.span("send_object", 0);
         let bytes = encode(value)?;
         span.add_bytes(bytes.len());
-        self.while_sending(&call!("send_object", to), OBJECT, &bytes, Some(to), || Ok(()))
+        self.while_sending(&message_call!("send_object", to), OBJECT, &bytes, Some(to), || Ok(()))
     }
 
     /// Receives the next message from `from`, which must be an object. If it does not decode as a

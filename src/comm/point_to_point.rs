@@ -4,7 +4,7 @@ use super::{Comm, FlatMut, flat};
 use crate::{
     elements::{Element, Elements, ElementsMut},
     error::{Error, Result, check_rank},
-    runtime::{Arrival, Call, Context, ElementType, Peer, Span, call},
+    runtime::{Arrival, Call, Context, ElementType, Peer, Span, message_call},
 };
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
@@ -22,7 +22,7 @@ impl Comm {
     /// Sends a slice, vector or view as one message. Only the two ranks take part.
     pub fn send_slice<E: Elements + ?Sized>(&self, data: &E, to: usize) -> Result<()> {
         let element = ElementType::of::<E::Item>();
-        self.while_sending(&call!("send", to, element), element, data, Some(to), || Ok(()))
+        self.while_sending(&message_call!("send", to, element), element, data, Some(to), || Ok(()))
     }
 
     /// Receives the next message from `from`, which must be one value of this type. Only the two
@@ -83,7 +83,13 @@ impl Comm {
         from.map_or(Ok(()), |from| check_rank("source", from, self.size()))?;
         let mut received = FlatMut::new(received.elements_mut())?;
         let receive = || from.map_or(Ok(()), |from| self.receive_into(received.values(), from));
-        self.while_sending(&call!("send_receive", to, from, element), element, data, to, receive)
+        self.while_sending(
+            &message_call!("send_receive", to, from, element),
+            element,
+            data,
+            to,
+            receive,
+        )
     }
 
     /// [`send_receive`](Self::send_receive) where the receiver does not know the length. It gives
@@ -106,7 +112,13 @@ impl Comm {
         let (to, from, element) = (to.into(), from.into(), ElementType::of::<E::Item>());
         from.map_or(Ok(()), |from| check_rank("source", from, self.size()))?;
         let receive = || from.map(|from| self.receive_vec(from)).transpose();
-        self.while_sending(&call!("send_receive", to, from, element), element, data, to, receive)
+        self.while_sending(
+            &message_call!("send_receive", to, from, element),
+            element,
+            data,
+            to,
+            receive,
+        )
     }
 
     /// Receives one value from whichever rank sends first, and gives that rank too.
@@ -174,11 +186,13 @@ impl Comm {
         let (sender, peer, arrival) = match from {
             Some(from) => {
                 check_rank("source", from, self.size())?;
-                let (call, peer) = (call!("receive", from, element), self.peer(from));
-                (from, peer, context.next_message(&call, self.id(), peer)?)
+                let (call, peer) = (message_call!("receive", from, element), self.peer(from));
+                let bytes = length.map(|length| length * element.size);
+                (from, peer, context.next_message(&call, self.id(), peer, bytes)?)
             }
             None => {
-                let (call, members) = (call!("receive_any", element), self.team().members());
+                let (call, members) =
+                    (message_call!("receive_any", element), self.team().members());
                 let (peer, arrival) = context.next_message_from_any(&call, self.id(), members)?;
                 (self.rank_of(peer), peer, arrival)
             }

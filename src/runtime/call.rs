@@ -29,6 +29,19 @@ macro_rules! call {
 }
 pub(crate) use call;
 
+/// A [`Call`] between two ranks. It is shown in reports but never compared, so it needs no digest.
+macro_rules! message_call {
+    ($name:expr $(, $argument:ident)*) => {
+        $crate::runtime::Call {
+            name: $name,
+            arguments: &[$((stringify!($argument), &$argument)),*],
+            digest: 0,
+            arrays: [None; 2],
+        }
+    };
+}
+pub(crate) use message_call;
+
 impl fmt::Display for Call<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let arguments = self.arguments.iter().map(|(label, value)| format!("{label} = {value:?}"));

@@ -27,7 +27,7 @@ mod waiting;
 mod windows;
 
 pub use agreement::{Attachments, Merge, Outcome};
-pub(crate) use call::{Call, ElementType, call};
+pub(crate) use call::{Call, ElementType, call, message_call};
 pub use closures::overlapped;
 pub use communicators::PooledCommunicator;
 pub use context::Context;

@@ -51,7 +51,7 @@ impl Context {
         };
         messages.latest_sender.set(from.world_rank);
         profile::waited_for(from.world_rank);
-        Ok((from, self.next_message(call, comm, from)?))
+        Ok((from, self.next_message(call, comm, from, None)?))
     }
 
     /// A member whose oldest message with MPI is on `comm`.

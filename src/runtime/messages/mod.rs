@@ -14,17 +14,17 @@ use super::{
 use crate::{
     error::Result,
     sys::{
-        memory::Unfilled,
+        memory::{Buffer, Pool, Unfilled},
         mpi::{Address, Communicator, Mode, Request, Requests},
     },
 };
 use buffering::Needs;
-use bytemuck::{Pod, bytes_of, bytes_of_mut, cast_slice_mut};
+use bytemuck::{Pod, bytes_of, cast_slice_mut, pod_read_unaligned};
 use inbox::{Inbox, cost_of};
 use signatures::{OurSignatures, SIGNATURE_TAGS, Signature, TheirSignatures};
 use std::{
     cell::{Cell, RefCell},
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     ffi::c_int,
     rc::Rc,
 };
@@ -35,6 +35,9 @@ const DEFINITION: c_int = SIGNATURE_TAGS;
 const LONG: c_int = DEFINITION + 1;
 /// A sender that sees chunks go knows not to sleep.
 const CHUNK_BYTES: usize = 4 << 20;
+
+/// Up to this size, copying a message once more takes less time than probing for it.
+const POSTED_BYTES: usize = 1024;
 
 /// A communicator: its team, and its number within that.
 pub type CommId = (u64, u64);
@@ -53,6 +56,8 @@ enum Place {
     Short(c_int),
     /// Still with MPI, in chunks.
     Long,
+    /// In the buffer of a receive that was posted for it.
+    Posted,
     /// In the inbox.
     Buffered,
 }
@@ -67,11 +72,15 @@ struct Correspondent {
     their_signatures: TheirSignatures,
     /// Its oldest message that MPI still holds, once we have seen it.
     next: Option<Arrival>,
+    /// A receive for its next message, and then that message.
+    posted: Option<Request>,
+    posted_data: Option<Buffer>,
 }
 
 pub struct Messages {
     comm: Communicator,
-    correspondents: RefCell<BTreeMap<usize, Correspondent>>,
+    /// By rank. Each is made on first use.
+    correspondents: RefCell<Vec<Option<Box<Correspondent>>>>,
     /// The length and the sender of each long message whose chunks we have not asked for.
     long_ones: RefCell<BTreeSet<(usize, usize)>>,
     /// How often a message has been seen or taken, from any peer.
@@ -85,8 +94,8 @@ pub struct Messages {
 impl Messages {
     pub(super) fn new(comm: Communicator) -> Self {
         Self {
+            correspondents: RefCell::new((0..comm.size).map(|_| None).collect()),
             comm,
-            correspondents: RefCell::default(),
             long_ones: RefCell::default(),
             news: Counter::default(),
             latest_sender: Cell::new(0),
@@ -97,13 +106,14 @@ impl Messages {
 
     #[inline]
     fn with<R>(&self, peer: &Peer, work: impl FnOnce(&mut Correspondent) -> R) -> R {
-        work(self.correspondents.borrow_mut().entry(peer.rank).or_default())
+        work(self.correspondents.borrow_mut()[peer.rank].get_or_insert_default())
     }
 
     pub(super) fn sent_to(&self, peer: &Peer) -> u64 {
         self.with(peer, |state| state.sent)
     }
 
+    #[inline]
     pub(super) fn taken_from(&self, peer: &Peer) -> u64 {
         self.with(peer, |state| state.taken)
     }
@@ -150,33 +160,63 @@ impl Messages {
     fn peek(&self, from: &Peer) -> Option<Arrival> {
         self.with(from, |state| {
             if state.next.is_none() {
-                state.next = self.probe(from, &mut state.their_signatures);
+                state.next = self.find_next(from, state);
             }
             state.next.clone()
         })
     }
 
+    /// Has MPI receive the peer's next message, whichever it is. The caller must wait for that.
+    #[inline]
+    fn post_receive(&self, from: &Peer) {
+        self.with(from, |state| {
+            if state.next.is_none() {
+                // Unused pages cost no memory.
+                let room = Buffer::new(Pool::Receives, CHUNK_BYTES);
+                state.posted = Some(Request::with_any_tag(room, &self.comm, from.rank));
+            }
+        });
+    }
+
     /// Asks MPI for the peer's next message, and reads the definitions that come before it.
     #[inline]
-    fn probe(&self, from: &Peer, signatures: &mut TheirSignatures) -> Option<Arrival> {
+    fn find_next(&self, from: &Peer, state: &mut Correspondent) -> Option<Arrival> {
         loop {
-            let envelope = self.comm.probe(Some(from.rank), None)?;
-            let (tag, bytes, place) = match envelope.tag {
+            let (tag, bytes, received) = match &mut state.posted {
+                Some(request) => {
+                    let (tag, data) = request.take_message()?;
+                    state.posted = None;
+                    (tag, data.len(), Some(data))
+                }
+                None => {
+                    let envelope = self.comm.probe(Some(from.rank), None)?;
+                    (envelope.tag, envelope.bytes, None)
+                }
+            };
+            let receive = || {
+                let mut data = Buffer::new(Pool::Receives, bytes);
+                self.comm.receive(from.rank, tag, &mut data);
+                data
+            };
+            let (tag, bytes, place) = match tag {
                 DEFINITION => {
-                    signatures.define(&self.comm.receive_vec(envelope));
+                    state.their_signatures.define(&received.unwrap_or_else(receive));
                     continue;
                 }
                 LONG => {
-                    let mut announcement = [0usize; 2];
-                    self.comm.receive(from.rank, LONG, bytes_of_mut(&mut announcement));
-                    let [tag, bytes] = announcement;
+                    let [tag, bytes]: [usize; 2] =
+                        pod_read_unaligned(&received.unwrap_or_else(receive));
                     self.long_ones.borrow_mut().insert((bytes, from.rank));
                     (tag as c_int, bytes, Place::Long)
                 }
-                tag => (tag, envelope.bytes, Place::Short(tag)),
+                _ if received.is_none() => (tag, bytes, Place::Short(tag)),
+                _ => {
+                    state.posted_data = received;
+                    (tag, bytes, Place::Posted)
+                }
             };
             self.news.next();
-            return Some(Arrival { signature: signatures.get(tag), bytes, place });
+            return Some(Arrival { signature: state.their_signatures.get(tag), bytes, place });
         }
     }
 
@@ -194,6 +234,7 @@ impl Messages {
 }
 
 impl Context {
+    #[inline]
     fn message_chunk(&self) -> usize {
         CHUNK_BYTES.min(self.chunk_limit())
     }
@@ -219,6 +260,8 @@ impl Context {
                 let body = self.network.address(to, Tag::Body);
                 data.chunks(self.message_chunk()).for_each(|chunk| requests.send(chunk, body));
             }
+            // A short message has left by now, and asking later would delay the return.
+            requests.are_done();
             let result = meanwhile();
             while !requests.is_empty() {
                 self.wait(call, Awaited::From(to, Item::Receipt(number)), || {
@@ -241,11 +284,15 @@ impl Context {
         call: &Call,
         comm: CommId,
         from: &'static Peer,
+        expected_bytes: Option<usize>,
     ) -> Result<Arrival> {
         let messages = &self.messages;
         loop {
             if let Some((signature, bytes)) = messages.inbox.borrow().oldest(comm, from.rank) {
                 return Ok(Arrival { signature, bytes, place: Place::Buffered });
+            }
+            if expected_bytes.is_some_and(|bytes| bytes <= POSTED_BYTES) {
+                messages.post_receive(from);
             }
             let number = messages.taken_from(from) + 1;
             let with_mpi = self.wait(call, Awaited::From(from, Item::Message(number)), || {
@@ -291,6 +338,9 @@ impl Context {
         let messages = &self.messages;
         match arrival.place {
             Place::Short(tag) => messages.comm.receive(from.rank, tag, into),
+            Place::Posted => messages.with(from, |state| {
+                into.copy_from_slice(&state.posted_data.take().expect("a message that has come"))
+            }),
             Place::Long => {
                 for chunk in into.chunks_mut(self.message_chunk()) {
                     self.network.receive(from, Tag::Body, chunk);

@@ -34,7 +34,10 @@ pub use window::{SharedBlock, Window};
 
 use mpi::ffi::{MPI_Datatype, MPI_Status};
 use mpi::{raw::AsRaw, traits::Equivalence};
-use std::ffi::{c_int, c_void};
+use std::{
+    ffi::{c_int, c_void},
+    panic::Location,
+};
 
 // SAFETY: `macros.c` defines these constants and functions with these types.
 unsafe extern "C" {
@@ -51,23 +54,26 @@ unsafe extern "C" {
 }
 
 /// Data travels as plain bytes, so all ranks must share one byte order.
+#[inline]
 fn byte() -> MPI_Datatype {
     u8::equivalent_datatype().as_raw()
 }
 
+#[inline]
 fn int(value: usize) -> c_int {
     value.try_into().expect("callers cut their counts to MPI's limit")
 }
 
 /// Ends the job unless MPI succeeded, so that no output is read after a failure.
+#[inline]
 #[track_caller]
 fn check(code: c_int) {
+    #[cold]
+    fn fail(code: c_int, place: &Location) -> ! {
+        environment::abort(&format!("MPI failed at {place}: {}", error_text(code)))
+    }
     if code != 0 {
-        environment::abort(&format!(
-            "MPI failed at {}: {}",
-            std::panic::Location::caller(),
-            error_text(code)
-        ));
+        fail(code, Location::caller());
     }
 }
 
@@ -78,11 +84,13 @@ fn error_text(code: c_int) -> String {
     String::from_utf8_lossy(&text[..len as usize]).into()
 }
 
+#[inline]
 fn empty_status() -> MPI_Status {
     // SAFETY: a status is a struct of integers.
     unsafe { std::mem::zeroed() }
 }
 
+#[inline]
 fn bytes_in(status: &MPI_Status) -> usize {
     let mut count = 0;
     // SAFETY: both pointers are valid for the call.

@@ -77,6 +77,14 @@ impl Request {
         Self::with_buffer(mode, Buffer::holding(Pool::Sends, data, data.len()), to)
     }
 
+    /// Receives the next message from `rank`, whatever its tag. It must fit `room`.
+    #[inline]
+    pub fn with_any_tag(room: Buffer, comm: &Communicator, rank: usize) -> Self {
+        // SAFETY: rsmpi's C file defines the constant.
+        let tag = unsafe { ffi::RSMPI_ANY_TAG };
+        Self::with_buffer(Mode::Receive, room, Address { comm, rank, tag })
+    }
+
     pub fn barrier(comm: &Communicator) -> Self {
         // SAFETY: a barrier has no buffer, and MPI checks the handle.
         unsafe {
@@ -101,6 +109,18 @@ impl Request {
     #[inline]
     pub fn take_buffer(&mut self) -> Option<Buffer> {
         self.is_done().then(|| self.buffer.take())?
+    }
+
+    /// The tag and the data of a receive into a buffer, from the call that finds it done.
+    #[inline]
+    pub fn take_message(&mut self) -> Option<(c_int, Buffer)> {
+        let (mut done, mut status) = (0, empty_status());
+        // SAFETY: the request is active.
+        check(unsafe { ffi::MPI_Test(self.raw.as_mut()?, &mut done, &mut status) });
+        self.raw.take_if(|_| done != 0)?;
+        let mut data = self.buffer.take()?;
+        data.keep(0..bytes_in(&status));
+        Some((procmesh_tag(&status), data))
     }
 }
 

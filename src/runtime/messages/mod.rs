@@ -1,26 +1,23 @@
 //! Users' messages between two ranks, on a private communicator.
 //!
-//! This module sends and receives them. [`signatures`] says what their tags mean, and [`buffering`]
-//! when one goes to the [`inbox`] before its receive. [`any_sender`] finds one from no given rank.
+//! This module keeps track of what has passed between us and each peer, for [`send_and_receive`].
+//! [`signatures`] says what the tags mean, and [`buffering`] when a message goes to the [`inbox`]
+//! before its receive. [`any_sender`] finds one from no given rank.
 
 mod any_sender;
 mod buffering;
 mod inbox;
+mod send_and_receive;
 mod signatures;
 
-use super::{
-    Call, Context, ElementType, Peer, Tag, deadlock::Item, peers::Counter, waiting::Awaited,
-};
-use crate::{
-    error::Result,
-    sys::{
-        memory::{Buffer, Pool, Unfilled},
-        mpi::{Address, Communicator, Mode, Request, Requests},
-    },
+use super::{Peer, peers::Counter};
+use crate::sys::{
+    memory::{Buffer, Pool},
+    mpi::{Address, Communicator, Mode, Request, Requests},
 };
 use buffering::Needs;
-use bytemuck::{Pod, bytes_of, cast_slice_mut, pod_read_unaligned};
-use inbox::{Inbox, cost_of};
+use bytemuck::pod_read_unaligned;
+use inbox::Inbox;
 use signatures::{OurSignatures, SIGNATURE_TAGS, Signature, TheirSignatures};
 use std::{
     cell::{Cell, RefCell},
@@ -35,9 +32,6 @@ const DEFINITION: c_int = SIGNATURE_TAGS;
 const LONG: c_int = DEFINITION + 1;
 /// A sender that sees chunks go knows not to sleep.
 const CHUNK_BYTES: usize = 4 << 20;
-
-/// Up to this size, copying a message once more takes less time than probing for it.
-const POSTED_BYTES: usize = 1024;
 
 /// A communicator: its team, and its number within that.
 pub type CommId = (u64, u64);
@@ -230,126 +224,5 @@ impl Messages {
             state.next = None;
             state.taken += 1;
         });
-    }
-}
-
-impl Context {
-    #[inline]
-    fn message_chunk(&self) -> usize {
-        CHUNK_BYTES.min(self.chunk_limit())
-    }
-
-    /// Sends `data`, and runs `meanwhile` before it waits for that to end.
-    #[inline]
-    pub fn send_message<R>(
-        &'static self,
-        call: &Call,
-        (comm, element): (CommId, ElementType),
-        data: &[u8],
-        to: &'static Peer,
-        meanwhile: impl FnOnce() -> R,
-    ) -> R {
-        let messages = &self.messages;
-        Requests::scope(|requests| {
-            let (tag, number) = messages.begin_message(to, Signature::new(comm, element), requests);
-            if data.len() <= self.message_chunk() {
-                requests.send(data, messages.address(to, tag));
-            } else {
-                let announcement = [tag as usize, data.len()];
-                requests.push(messages.send_copy(to, LONG, bytes_of(&announcement)));
-                let body = self.network.address(to, Tag::Body);
-                data.chunks(self.message_chunk()).for_each(|chunk| requests.send(chunk, body));
-            }
-            // A short message has left by now, and asking later would delay the return.
-            requests.are_done();
-            let result = meanwhile();
-            while !requests.is_empty() {
-                self.wait(call, Awaited::From(to, Item::Receipt(number)), || {
-                    let finished = requests.finish_oldest();
-                    if finished.is_none() {
-                        // Ranks that all send first, to one or two neighbours, need no proof.
-                        self.buffer_what_fits(2 * cost_of(data.len()));
-                    }
-                    finished.map(drop)
-                });
-            }
-            result
-        })
-    }
-
-    /// Waits for the peer's next message on `comm`. Its earlier ones on others are buffered.
-    #[inline]
-    pub fn next_message(
-        &'static self,
-        call: &Call,
-        comm: CommId,
-        from: &'static Peer,
-        expected_bytes: Option<usize>,
-    ) -> Result<Arrival> {
-        let messages = &self.messages;
-        loop {
-            if let Some((signature, bytes)) = messages.inbox.borrow().oldest(comm, from.rank) {
-                return Ok(Arrival { signature, bytes, place: Place::Buffered });
-            }
-            if expected_bytes.is_some_and(|bytes| bytes <= POSTED_BYTES) {
-                messages.post_receive(from);
-            }
-            let number = messages.taken_from(from) + 1;
-            let with_mpi = self.wait(call, Awaited::From(from, Item::Message(number)), || {
-                // The wait itself may buffer the message.
-                let is_buffered = messages.taken_from(from) >= number;
-                if is_buffered { Some(None) } else { messages.peek(from).map(Some) }
-            });
-            match with_mpi {
-                Some(arrival) if arrival.signature.comm == comm => return Ok(arrival),
-                Some(other) => self.buffer_message(from, &other)?,
-                None => {}
-            }
-        }
-    }
-
-    /// [`receive_message`](Self::receive_message) into a new vector, which is not zeroed first.
-    #[inline]
-    pub fn receive_message_vec<T: Pod>(&self, from: &Peer, arrival: &Arrival) -> Result<Vec<T>> {
-        let (room, chunk) = (Unfilled::new(arrival.bytes / size_of::<T>())?, self.message_chunk());
-        let values = match arrival.place {
-            Place::Short(tag) if arrival.bytes > 0 => {
-                self.messages.comm.receive_unfilled(from.rank, tag, room, chunk)
-            }
-            Place::Long => self.network.receive_unfilled(from, Tag::Body, room, chunk),
-            _ => {
-                let mut values = room.zeroed();
-                self.receive_message(from, arrival, cast_slice_mut(&mut values));
-                return Ok(values);
-            }
-        };
-        self.messages.count_as_taken(from, arrival);
-        Ok(values)
-    }
-
-    /// Keeps a message that was just received for the next receive.
-    pub fn put_back(&self, from: &Peer, arrival: Arrival, data: Vec<u8>) {
-        self.messages.inbox.borrow_mut().put_back(from.rank, arrival.signature, data);
-    }
-
-    /// Receives a message that [`next_message`](Self::next_message) found.
-    #[inline]
-    pub fn receive_message(&self, from: &Peer, arrival: &Arrival, into: &mut [u8]) {
-        let messages = &self.messages;
-        match arrival.place {
-            Place::Short(tag) => messages.comm.receive(from.rank, tag, into),
-            Place::Posted => messages.with(from, |state| {
-                into.copy_from_slice(&state.posted_data.take().expect("a message that has come"))
-            }),
-            Place::Long => {
-                for chunk in into.chunks_mut(self.message_chunk()) {
-                    self.network.receive(from, Tag::Body, chunk);
-                }
-            }
-            Place::Buffered => {
-                return messages.inbox.borrow_mut().pop(arrival.signature.comm, from.rank, into);
-            }
-        }
-        messages.count_as_taken(from, arrival);
     }
 }

@@ -76,7 +76,7 @@ impl<D: Dimension> Layout<D> {
         join: impl Fn(A, A) -> A,
     ) -> Result<Option<A>> {
         let team = self.mesh().member_team()?;
-        if size_of::<A>() > team.context().value_limit() || !Payload::is_aligned_for::<A>() {
+        if size_of::<A>() > team.value_limit() || !Payload::is_aligned_for::<A>() {
             return self.join_partials_in_order(call, partial, join);
         }
         let join_into = |into: &mut [A], from: &[A]| into[0] = join(into[0], from[0]);

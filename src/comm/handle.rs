@@ -164,7 +164,12 @@ impl Comm {
     /// The rank of a peer that is a member.
     #[inline]
     pub(super) fn rank_of(&self, peer: &Peer) -> usize {
-        let position = self.team().members().partition_point(|&member| member < peer.world_rank);
+        self.rank_at(self.team().members().partition_point(|&member| member < peer.world_rank))
+    }
+
+    /// The rank of the member at this place in the order of world ranks.
+    #[inline]
+    pub(super) fn rank_at(&self, position: usize) -> usize {
         self.0.in_world_order.as_ref().map_or(position, |ranks| ranks[position])
     }
 

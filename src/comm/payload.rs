@@ -7,9 +7,6 @@ use crate::{
 };
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-/// Every rank gets the whole payload. Past this size, MPI's own algorithms are worth their rounds.
-const MOST_BYTES: usize = 2048;
-
 /// All ranks' flags and values, after an agreement.
 pub struct Payload(Outcome);
 
@@ -57,7 +54,7 @@ impl Comm {
     /// The most bytes in a payload; the same on every rank.
     #[inline]
     pub(crate) fn payload_limit(&self) -> usize {
-        self.context().value_limit().min(MOST_BYTES)
+        self.team().value_limit()
     }
 
     /// `own` if the whole payload of `total` bytes fits, and otherwise nothing.

@@ -1,13 +1,13 @@
 //! Uneven gathers into one buffer of the caller's.
 
-use super::{Comm, flat};
+use super::{Comm, Payload, flat};
 use crate::{
     elements::Elements,
     error::{Result, check_count},
     runtime::{Call, ElementType, call},
     sys::memory::{Buffer, Pool},
 };
-use bytemuck::{Pod, Zeroable, bytes_of, cast_slice, cast_slice_mut};
+use bytemuck::{Pod, Zeroable, bytes_of, cast_slice, cast_slice_mut, pod_read_unaligned};
 
 /// What a rank tells all others, in elements, so that each can see whether the parts fit.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -15,6 +15,8 @@ use bytemuck::{Pod, Zeroable, bytes_of, cast_slice, cast_slice_mut};
 struct Sizes {
     part: usize,
     room: usize,
+    /// How much of the part follows in the agreement's payload: all of it, or nothing.
+    carried: usize,
 }
 
 impl Comm {
@@ -55,10 +57,9 @@ impl Comm {
         all: &mut [T],
         root: Option<usize>,
     ) -> Result<()> {
-        let own = Sizes { part: mine.len(), room: all.len() };
         let mut sizes = Buffer::new(Pool::Receives, self.size() * size_of::<Sizes>());
-        self.gather_bytes(call, bytes_of(&own), &mut sizes, None)?;
-        let sizes: &[Sizes] = cast_slice(&sizes);
+        let sizes: &mut [Sizes] = cast_slice_mut(&mut sizes);
+        let records = self.agree_on_sizes(call, mine, all.len(), root, sizes)?;
         let total = sizes.iter().map(|of_rank| of_rank.part).fold(0, usize::saturating_add);
         let fits = |rank: usize| check_count("elements to gather into", total, sizes[rank].room);
         match root {
@@ -72,12 +73,78 @@ impl Comm {
 
         let lens = sizes.iter().map(|of_rank| of_rank.part * size_of::<T>());
         let (mine, mut all): (&[u8], &mut [u8]) = (cast_slice(mine), cast_slice_mut(all));
-        if total * size_of::<T>() <= self.chunk_limit() {
+        let is_carried =
+            |rank: usize| Some(rank) == root || sizes[rank].carried == sizes[rank].part;
+        if let Some(records) = records.filter(|_| (0..self.size()).all(is_carried)) {
+            if root.is_none_or(|root| root == self.rank()) {
+                self.place_parts::<T>(&records, mine, all, lens);
+            }
+        } else if total * size_of::<T>() <= self.chunk_limit() {
             self.unchecked().gather_flat(mine, all, lens, root);
         } else {
             let places = lens.map_while(|len| all.split_off_mut(..len)).enumerate();
             self.exchange(call, self.receivers(root).map(|rank| (rank, mine)), places);
         }
         Ok(())
+    }
+
+    /// Agrees on `call`, and fills in every rank's `sizes`. Unless the ranks are too many, the result
+    /// holds a record of each: its sizes, and its part if that is small.
+    fn agree_on_sizes<T: Pod>(
+        &self,
+        call: &Call,
+        mine: &[T],
+        room: usize,
+        root: Option<usize>,
+        sizes: &mut [Sizes],
+    ) -> Result<Option<Payload>> {
+        let mut own = Sizes { part: mine.len(), room, carried: 0 };
+        let share = self.payload_limit() / self.size();
+        let Some(most_bytes) = share.checked_sub(size_of::<Sizes>()) else {
+            return self
+                .gather_bytes(call, bytes_of(&own), cast_slice_mut(sizes), None)
+                .map(|()| None);
+        };
+        if size_of_val(mine) <= most_bytes && root != Some(self.rank()) {
+            own.carried = mine.len();
+        }
+        let mut record = self.record_buffer();
+        record.append(bytes_of(&own));
+        record.append(cast_slice(&mine[..own.carried]));
+        let records = Payload::concatenate(self.team(), call, 0, &record)?;
+        self.read_records::<T>(&records).for_each(|(rank, of_rank, _)| sizes[rank] = of_rank);
+        Ok(Some(records))
+    }
+
+    /// Copies the carried parts and our own into `all`, where they take `lens` bytes each.
+    fn place_parts<T>(
+        &self,
+        records: &Payload,
+        mine: &[u8],
+        all: &mut [u8],
+        lens: impl Iterator<Item = usize>,
+    ) {
+        let mut starts = Buffer::new(Pool::Receives, self.size() * size_of::<usize>());
+        let (starts, mut end) = (cast_slice_mut::<_, usize>(&mut starts), 0);
+        for (start, len) in starts.iter_mut().zip(lens) {
+            (*start, end) = (end, end + len);
+        }
+        for (rank, _, carried) in self.read_records::<T>(records) {
+            let part = if rank == self.rank() { mine } else { carried };
+            all[starts[rank]..][..part.len()].copy_from_slice(part);
+        }
+    }
+
+    /// Each record's rank, sizes and carried bytes.
+    fn read_records<'a, T>(
+        &self,
+        records: &'a Payload,
+    ) -> impl Iterator<Item = (usize, Sizes, &'a [u8])> {
+        let mut rest = records.bytes().unwrap_or_default();
+        (0..self.size()).map_while(move |position| {
+            let sizes: Sizes = pod_read_unaligned(rest.split_off(..size_of::<Sizes>())?);
+            let carried = rest.split_off(..sizes.carried * size_of::<T>())?;
+            Some((self.rank_at(position), sizes, carried))
+        })
     }
 }

@@ -74,8 +74,8 @@ impl Team {
     }
 
     /// [`agree`](Self::agree) for a rank that has not failed, which also merges all members' flags
-    /// and values. The merged value must fit the context's `value_limit`. A rank that has failed
-    /// calls [`refuse`](Self::refuse).
+    /// and values. The merged value must fit the team's [`value_limit`](Self::value_limit). A rank
+    /// that has failed calls [`refuse`](Self::refuse).
     pub fn agree_carrying(
         &self,
         call: &Call,
@@ -123,7 +123,7 @@ impl Team {
         let or = |ours: &mut [u8], theirs: &[u8]| {
             ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| *ours |= theirs)
         };
-        let limit = self.context().value_limit();
+        let limit = self.value_limit();
         for start in (0..bytes.len().max(1)).step_by(limit) {
             let end = bytes.len().min(start + limit);
             let mut agreement = Agreement::new(self, call, 0);
@@ -172,7 +172,7 @@ impl<'a> Agreement<'a> {
 
     #[inline]
     fn carry(&mut self, value: &[u8], merge: Merge<'a>) {
-        let limit = self.team.context().value_limit();
+        let limit = self.team.value_limit();
         self.merge = merge;
         assert!(value.len() <= limit, "ranks send only what fits");
         if !value.is_empty() {

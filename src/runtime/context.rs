@@ -72,7 +72,7 @@ impl Context {
             me,
             settings,
             messages: Messages::new(private.duplicate()?),
-            peers: Peers::new(members, node.ranks_in_queues().to_vec()),
+            peers: Peers::new(members, node.ranks_in_queues().to_vec(), node.leaders(&private, me)),
             node,
             network: Network::new(private),
             sent_headers: SentHeaders::default(),
@@ -120,9 +120,9 @@ impl Context {
         self.settings.chunk_limit
     }
 
-    /// The most bytes of values that an agreement can carry; the same on all ranks.
+    /// The most bytes that can travel with a header on a node; the same on all ranks.
     #[inline]
-    pub fn value_limit(&self) -> usize {
+    pub fn slot_limit(&self) -> usize {
         (self.node.slot_bytes - Header::BYTES).min(self.chunk_limit())
     }
 

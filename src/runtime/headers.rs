@@ -84,7 +84,7 @@ pub struct Expected {
 pub type Received = (Header, Option<Buffer>);
 
 impl Context {
-    /// The payload is at most [`Self::value_limit`] bytes.
+    /// For a peer on the node, the payload is at most [`Self::slot_limit`] bytes.
     #[inline]
     pub(super) fn send_header(&self, to: &Peer, header: &Header, payload: &[u8]) {
         let Some(node_rank) = to.node_rank else {
@@ -135,7 +135,7 @@ impl Context {
             let queues = self.node.queues();
             let slot = queues.headers().poll(node_rank, expected.sequence)?;
             let mut payload = (slot.payload_len > 0).then(|| {
-                let mut payload = Buffer::new(Pool::Receives, self.value_limit());
+                let mut payload = Buffer::new(Pool::Receives, self.slot_limit());
                 payload.keep(0..slot.payload_len);
                 payload
             });

@@ -49,6 +49,15 @@ impl Node {
         if self.queues.borrow().is_some() { &self.ranks } else { &[] }
     }
 
+    /// For each rank of `everyone`, the least world rank that it shares queues with, or its own.
+    /// Collective.
+    pub fn leaders(&self, everyone: &Communicator, me: usize) -> Vec<u32> {
+        let ours = *self.ranks_in_queues().first().unwrap_or(&me) as u32;
+        let mut leaders = vec![0; everyone.size];
+        everyone.gather(bytes_of(&ours), cast_slice_mut(&mut leaders), None);
+        leaders
+    }
+
     /// Only for peers that have a place in them.
     #[inline]
     pub fn queues(&self) -> Ref<'_, Queues> {

@@ -1,6 +1,9 @@
 //! The other ranks of a context, and what has passed between us and each of them.
 
-use std::cell::{Cell, OnceCell};
+use std::{
+    cell::{Cell, OnceCell},
+    collections::HashSet,
+};
 
 /// One other rank, or this one.
 pub struct Peer {
@@ -21,12 +24,21 @@ pub struct Peers {
     members: Vec<usize>,
     /// Those that we reach through shared memory, sorted.
     in_queues: Vec<usize>,
+    /// For each member, the first of the ranks that it shares memory with.
+    leaders: Vec<u32>,
     table: Vec<OnceCell<Box<Peer>>>,
 }
 
 impl Peers {
-    pub fn new(members: Vec<usize>, in_queues: Vec<usize>) -> Self {
-        Self { table: members.iter().map(|_| OnceCell::new()).collect(), members, in_queues }
+    pub fn new(members: Vec<usize>, in_queues: Vec<usize>, leaders: Vec<u32>) -> Self {
+        let table = members.iter().map(|_| OnceCell::new()).collect();
+        Self { members, in_queues, leaders, table }
+    }
+
+    /// Whether no two of these ranks share memory. Every rank finds the same.
+    pub fn are_on_separate_nodes(&self, world_ranks: &[usize]) -> bool {
+        let mut seen = HashSet::new();
+        world_ranks.iter().all(|&member| seen.insert(self.leaders[self.rank_of(member)]))
     }
 
     pub fn members(&self) -> &[usize] {

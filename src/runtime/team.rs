@@ -16,6 +16,13 @@ use std::{
 /// Through shared memory a header costs far less than a round does, so more ranks meet in each.
 const RADIX_ON_NODE: usize = 8;
 
+/// Every rank gets all values that travel with an agreement. Past this size, MPI's own algorithms are
+/// worth their rounds.
+const VALUE_BYTES: usize = 2 << 10;
+/// A round costs more between nodes. Where each rank has a link to itself, it may send this much in all
+/// rounds together.
+const BYTES_BETWEEN_NODES: usize = 48 << 10;
+
 #[derive(Clone)]
 pub struct Team(Rc<Inner>);
 
@@ -26,6 +33,7 @@ struct Inner {
     members: Vec<usize>,
     position: usize,
     is_on_node: bool,
+    value_limit: usize,
     rounds: Vec<Round<&'static Peer>>,
     history: Rc<History>,
 }
@@ -65,7 +73,10 @@ impl Team {
         let radix = if is_on_node { RADIX_ON_NODE } else { 2 };
         let rounds = rounds(members.len(), position, radix, |other| context.peer(members[other]));
         let history = history.clone();
-        let team = Rc::new(Inner { context, id, members, position, is_on_node, rounds, history });
+        let value_limit = value_limit(context, &members);
+        let inner =
+            Inner { context, id, members, position, is_on_node, value_limit, rounds, history };
+        let team = Rc::new(inner);
         *known = Rc::downgrade(&team);
         Self(team)
     }
@@ -79,6 +90,12 @@ impl Team {
     #[inline]
     pub fn is_on_node(&self) -> bool {
         self.0.is_on_node
+    }
+
+    /// The most bytes of values that an agreement carries; the same on all members.
+    #[inline]
+    pub fn value_limit(&self) -> usize {
+        self.0.value_limit
     }
 
     #[inline]
@@ -122,5 +139,14 @@ impl Team {
     /// The same for an array.
     pub fn number_array(&self) -> u64 {
         self.history().arrays.next()
+    }
+}
+
+fn value_limit(context: &Context, members: &[usize]) -> usize {
+    let rounds = members.len().next_power_of_two().ilog2() as usize;
+    if rounds > 0 && context.peers.are_on_separate_nodes(members) {
+        (BYTES_BETWEEN_NODES / rounds).max(VALUE_BYTES).min(context.chunk_limit())
+    } else {
+        VALUE_BYTES.min(context.slot_limit())
     }
 }

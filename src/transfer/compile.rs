@@ -195,7 +195,7 @@ impl Compiler<'_> {
         let most = match self.check {
             Check::Done => return false,
             Check::Team(team) if !team.is_partner(peer) => return false,
-            _ if peer.node_rank.is_some() => self.context.value_limit(),
+            _ if peer.node_rank.is_some() => self.context.slot_limit(),
             Check::Team(_) => ATTACHED_BYTES,
             Check::Neighbors { .. } => Header::MOST_PAYLOAD,
         };

@@ -59,8 +59,12 @@ fn check_parts(world: &Comm, len: impl Fn(usize, usize) -> usize) -> Outcome {
     let (rank, size) = (world.rank(), world.size());
     let part = |from: usize, to: usize| values(10 * from + to, len(from, to));
     let parts: Vec<Vec<u64>> = (0..size).map(|from| part(from, 0)).collect();
+    let joined = parts.concat();
     for root in 0..size {
         assert_eq!(world.gather_uneven(&parts[rank], root)?, (rank == root).then(|| parts.clone()));
+        let mut all = (rank == root).then(|| vec![0; joined.len()]);
+        world.gather_uneven_into(&parts[rank], all.as_deref_mut(), root)?;
+        assert_eq!(all.as_ref(), (rank == root).then_some(&joined));
         assert_eq!(world.scatter_uneven((rank == root).then_some(&parts), root)?, parts[rank]);
         assert_eq!(
             world.broadcast_vec((rank == root).then(|| parts[root].clone()), root)?,
@@ -68,6 +72,9 @@ fn check_parts(world: &Comm, len: impl Fn(usize, usize) -> usize) -> Outcome {
         );
     }
     assert_eq!(world.all_gather_uneven(&parts[rank])?, parts);
+    let mut all = vec![0; joined.len()];
+    world.all_gather_uneven_into(&parts[rank], &mut all)?;
+    assert_eq!(all, joined);
     let sent: Vec<_> = (0..size).map(|to| part(rank, to)).collect();
     assert_eq!(
         world.all_to_all_uneven(&sent)?,
@@ -91,7 +98,7 @@ fn ranks_in_another_order_than_the_worlds() {
     // The lengths lie on both sides of what the agreement carries, for each call.
     both_ways(5, |world| {
         let shuffled = world.split(0, (2 * world.rank() + 1) % 5)?;
-        for len in [1, 2, 5, 12, 30, 70, 150, 600] {
+        for len in [1, 2, 5, 12, 30, 70, 150, 600, 2500] {
             check_equal_shares(&shuffled, len)?;
             check_uneven(&shuffled, len)?;
         }

@@ -131,19 +131,36 @@ fn a_few_values_cost_the_messages_of_a_barrier() {
 }
 
 #[test]
+fn between_hosts_kilobytes_cost_the_messages_of_a_barrier() {
+    for (ranks, len) in [(2, 2000), (3, 900), (7, 250), (8, 250)] {
+        by_messages(ranks).run(|world| {
+            let sends = cost(|| world.barrier()).sends;
+            let free = Cost { collectives: Vec::new(), sends, allocations: 0 };
+            let (mine, mut all) = (vec![1.5; len], vec![0.0; len * ranks]);
+            assert_eq!(cost(|| world.all_gather_into(&mine, &mut all)), free);
+            assert_eq!(cost(|| world.all_gather_uneven_into(&mine, &mut all)), free);
+            assert_eq!(cost(|| world.gather_uneven_into(&mine, Some(&mut all), 1)), free);
+            assert_eq!(cost(|| world.all_reduce_in_place(&mut all, Max)), free);
+            assert_eq!(cost(|| world.broadcast(&mut all, 1)), free);
+            Ok(())
+        });
+    }
+}
+
+#[test]
 fn more_values_end_in_the_mpi_call_of_the_same_name() {
     by_messages(3).run(|world| {
         let agreement = cost(|| world.barrier()).sends;
         let ends_in =
             |cost: Cost, name| assert_eq!((cost.collectives, cost.sends), (vec![name], agreement));
-        let (mine, mut all) = (vec![1i32; 3000], vec![0; 9000]);
+        let (mine, mut all) = (vec![1i32; 30_000], vec![0; 90_000]);
         let parts = vec![mine.clone(); 3];
         ends_in(cost(|| world.broadcast(&mut all, 1)), "MPI_Bcast");
         ends_in(cost(|| world.gather_into(&mine, Some(&mut all), 1)), "MPI_Gather");
         ends_in(cost(|| world.all_gather_into(&mine, &mut all)), "MPI_Allgather");
         ends_in(cost(|| world.scatter_into(Some(&all), &mut mine.clone(), 1)), "MPI_Scatter");
         ends_in(cost(|| world.all_to_all(&mine)), "MPI_Alltoall");
-        ends_in(cost(|| world.reduce_into(&mine, Some(&mut all[..3000]), Sum, 1)), "MPI_Reduce");
+        ends_in(cost(|| world.reduce_into(&mine, Some(&mut all[..30_000]), Sum, 1)), "MPI_Reduce");
         ends_in(cost(|| world.all_reduce_in_place(&mut mine.clone(), Sum)), "MPI_Allreduce");
         ends_in(cost(|| world.scan_in_place(&mut mine.clone(), Sum)), "MPI_Scan");
         ends_in(cost(|| world.reduce_scatter(&mine, Sum)), "MPI_Reduce_scatter_block");
@@ -151,6 +168,8 @@ fn more_values_end_in_the_mpi_call_of_the_same_name() {
         ends_in(cost(|| world.broadcast_vec(Some(mine.clone()), 1)), "MPI_Bcast");
         ends_in(cost(|| world.gather_uneven(&mine[world.rank()..], 1)), "MPI_Gatherv");
         ends_in(cost(|| world.all_gather_uneven(&mine[world.rank()..])), "MPI_Allgatherv");
+        ends_in(cost(|| world.gather_uneven_into(&mine, Some(&mut all), 1)), "MPI_Gatherv");
+        ends_in(cost(|| world.all_gather_uneven_into(&mine, &mut all)), "MPI_Allgatherv");
         ends_in(cost(|| world.scatter_uneven(Some(&parts), 1)), "MPI_Scatterv");
         ends_in(cost(|| world.all_to_all_uneven(&parts)), "MPI_Alltoallv");
 

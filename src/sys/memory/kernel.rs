@@ -25,6 +25,9 @@ pub struct Plane {
 /// Copies a plane. All its runs must be valid at both addresses. They may overlap.
 pub type Kernel = unsafe fn(&Plane, *const u8, *mut u8);
 
+/// From this length on, a run that goes through the cache is left to `memcpy`.
+pub const LONG_RUN: usize = 4096;
+
 /// Short runs get fixed-size moves, since a call to `memcpy` would cost more than the copy.
 #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
 pub fn choose(plane: &Plane, bypass_cache: bool) -> Kernel {
@@ -52,18 +55,20 @@ pub fn choose(plane: &Plane, bypass_cache: bool) -> Kernel {
         #[cfg(target_arch = "x86_64")]
         256.. if bypass_cache && is_x86_feature_detected!("avx") => by_lines::<true>,
         #[cfg(target_arch = "x86_64")]
-        129..4096 if is_x86_feature_detected!("avx") => by_lines::<false>,
+        129..LONG_RUN if is_x86_feature_detected!("avx") => by_lines::<false>,
         _ => long,
     }
 }
 
-/// Copies past the cache, where the processor can.
-pub fn stream(from: &[u8], to: &mut [u8]) {
+/// Copies a slice with the kernel that runs of `run_bytes` get.
+pub fn copy_in_runs(from: &[u8], to: &mut [u8], run_bytes: usize, bypass_cache: bool) {
     assert!(from.len() == to.len() && !from.is_empty());
-    let plane =
-        Plane { rows: Axis::SINGLE, columns: Axis::SINGLE, run: from.len(), is_transpose: false };
-    // SAFETY: the one run is the two slices.
-    unsafe { choose(&plane, true)(&plane, from.as_ptr(), to.as_mut_ptr()) }
+    let run = run_bytes.min(from.len());
+    let columns = Axis { len: from.len() / run, from: run as isize, to: run as isize };
+    let plane = Plane { rows: Axis::SINGLE, columns, run, is_transpose: false };
+    // SAFETY: the runs follow each other in the two slices.
+    unsafe { choose(&plane, bypass_cache)(&plane, from.as_ptr(), to.as_mut_ptr()) }
+    to[columns.len * run..].copy_from_slice(&from[columns.len * run..]);
 }
 
 /// # Safety

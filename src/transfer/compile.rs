@@ -19,7 +19,7 @@ use smallvec::SmallVec;
 use std::{collections::HashMap, rc::Rc};
 
 /// A destination this large does not stay in the cache, so writes should not go through it.
-const OUT_OF_CACHE_BYTES: usize = 16 << 20;
+const OUT_OF_CACHE_BYTES: usize = 8 << 20;
 /// Several messages of this size keep both ends busy, and each stays in the cache.
 const MESSAGE_BYTES: usize = 512 << 10;
 /// A piece this large gets messages of its own, which may then need no packing.
@@ -299,8 +299,8 @@ impl Compiler<'_> {
     /// Several chunks keep both ends busy, and large ones cost less each, as long as they fit the
     /// second-level cache.
     fn cuts_on_node(&self, pieces: &[(usize, &Piece)]) -> ChunkSizes {
-        const CHUNKS: usize = 12;
-        let bytes = (self.bytes(pieces) / CHUNKS).clamp(32 << 10, Queues::LARGEST_CHUNK);
+        const CHUNKS: usize = 4;
+        let bytes = (self.bytes(pieces) / CHUNKS).clamp(48 << 10, Queues::LARGEST_CHUNK);
         let chunk_bytes = bytes.min(self.context.chunk_limit());
         ChunkSizes { chunk_bytes, alone_bytes: chunk_bytes }
     }

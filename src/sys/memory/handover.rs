@@ -9,15 +9,26 @@ use super::{
     Buffer, Memory, Pool,
     kernel::{LONG_RUN, copy_in_runs},
 };
-use std::{cell::Cell, time::Instant};
+use std::{
+    cell::Cell,
+    ops::Range,
+    sync::atomic::{Ordering::SeqCst, fence},
+    time::{Duration, Instant},
+};
 
 /// Less goes through the cache, whose latency is lower.
 const LEAST_STREAMED: usize = 2 << 10;
 /// Less cannot be timed.
 const LEAST_TIMED: usize = 8 << 10;
+/// More would only make the slower way cost more.
+const MOST_TIMED: usize = 64 << 10;
 const CHUNKS_PER_TRIAL: u32 = 64;
 /// Shorter runs are put together in a buffer first, since partly written lines are slow both ways.
 const SHORTEST_DIRECT_RUN: usize = 512;
+/// Chunks this large belong to long transfers, in which `memcpy` falls behind wherever our loops do.
+const LARGE_CHUNK: usize = 128 << 10;
+/// No core reads from memory much faster than this.
+const READ_BYTES_PER_NANOSECOND: usize = 50;
 /// Enough for any chunk of a node's queues.
 const SCRATCH_BYTES: usize = 256 << 10;
 
@@ -48,7 +59,8 @@ impl Handover {
         }
         let is_direct = run_bytes >= SHORTEST_DIRECT_RUN;
         let written_run = if is_direct { run_bytes } else { place.len() };
-        let choice = &self.choices[usize::from(written_run >= LONG_RUN)];
+        let by_memcpy = written_run >= LONG_RUN && place.len() < LARGE_CHUNK;
+        let choice = &self.choices[usize::from(by_memcpy)];
         let is_trial = place.len() >= LEAST_TIMED && choice.is_trial_due();
         if is_direct && !is_trial {
             return pack(Memory::writing(place).bypassing_cache(choice.streams.get()));
@@ -58,10 +70,13 @@ impl Handover {
             kept.unwrap_or_else(|| Buffer::new(Pool::Sends, place.len().max(SCRATCH_BYTES)));
         let packed = &mut scratch[..place.len()];
         pack(Memory::writing(packed));
+        let timed = if is_trial { place.len().min(MOST_TIMED) } else { 0 };
         if is_trial {
-            choice.try_both_ways(packed, place, written_run);
-        } else {
-            copy_in_runs(packed, place, written_run, choice.streams.get());
+            let run_bytes = if by_memcpy { written_run } else { LONG_RUN / 2 };
+            choice.try_both_ways(&packed[..timed], &mut place[..timed], run_bytes);
+        }
+        if timed < place.len() {
+            copy_in_runs(&packed[timed..], &mut place[timed..], packed.len(), choice.streams.get());
         }
         self.scratch.set(Some(scratch));
     }
@@ -77,14 +92,19 @@ impl Choice {
     #[cold]
     fn try_both_ways(&self, packed: &[u8], place: &mut [u8], run_bytes: usize) {
         let half = (packed.len() / 2).next_multiple_of(64);
-        let start = Instant::now();
-        copy_in_runs(&packed[..half], &mut place[..half], half, true);
-        let streamed = start.elapsed();
-        copy_in_runs(&packed[half..], &mut place[half..], run_bytes, false);
-        let cached = start.elapsed() - streamed;
+        let mut time = |part: Range<usize>, run_bytes, streams| {
+            let start = Instant::now();
+            copy_in_runs(&packed[part.clone()], &mut place[part], run_bytes, streams);
+            // The clock does not wait for stores that are still in the processor's queue.
+            fence(SeqCst);
+            start.elapsed()
+        };
+        let streamed = time(0..half, half, true);
+        let cached = time(half..packed.len(), run_bytes, false);
 
-        // Streamed bytes also cost their reader more, so it has to win clearly.
-        let disagrees = (2 * cached > 3 * streamed) != self.streams.get();
+        // Streamed bytes cost their reader a fetch from memory as well.
+        let fetch = Duration::from_nanos((half / READ_BYTES_PER_NANOSECOND) as u64);
+        let disagrees = (cached > streamed + fetch) != self.streams.get();
         let was_in_doubt = self.is_in_doubt.get();
         self.streams.set(self.streams.get() ^ (disagrees && was_in_doubt));
         self.is_in_doubt.set(disagrees && !was_in_doubt);

@@ -19,6 +19,7 @@ const LOAN: u64 = 1 << (ENTRY_BITS - 1);
 const WRITABLE: u64 = LOAN >> 1;
 /// A chunk's entry holds its start above its length.
 const LENGTH_BITS: u32 = 23;
+const LARGE_CHUNK: usize = 64 << 10;
 
 #[derive(Clone, Copy)]
 pub struct Sizes {
@@ -114,8 +115,10 @@ impl<'a> ChunkQueues<'a> {
             return false;
         }
         let mut ring = self.outboxes[outbox as usize].borrow_mut();
-        // Looking at the peers' counters costs cache misses, so it waits until it is needed.
-        let Some(place) = ring.place(bytes).filter(|_| !ring.is_at_capacity()).or_else(|| {
+        // Looking at the peers' counters costs cache misses, so for a small chunk it waits until it
+        // is needed. A large one gains more from a place that was used lately.
+        let may_wait = bytes < LARGE_CHUNK && !ring.is_at_capacity();
+        let Some(place) = ring.place(bytes).filter(|_| may_wait).or_else(|| {
             ring.free_while(|&(peer, sequence)| self.has_popped(peer, sequence));
             ring.place(bytes)
         }) else {

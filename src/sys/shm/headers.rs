@@ -4,9 +4,12 @@
 //! header in a call, and finishes no call before that peer has entered it. So by the time a slot is
 //! written again, its reader has gone on to a later call.
 
-use super::atomic::{
-    AtomicU64,
-    Ordering::{Acquire, Relaxed, Release},
+use super::{
+    atomic::{
+        AtomicU64,
+        Ordering::{Acquire, Relaxed, Release},
+    },
+    ring::LINE,
 };
 
 /// A slot's first word holds its sequence number above the payload's length.
@@ -49,6 +52,7 @@ impl<'a> HeaderSlots<'a> {
         assert!(payload.len() <= 8 * for_payload.len());
         // The first cache line goes last, since the peer is polling it.
         let (whole_words, rest) = payload.as_chunks::<8>();
+        one_of_each_line(&for_payload[..whole_words.len()]).for_each(|word| word.store(0, Relaxed));
         for (word, bytes) in for_payload.iter().zip(whole_words) {
             word.store(u64::from_le_bytes(*bytes), Relaxed);
         }
@@ -75,11 +79,22 @@ impl Slot<'_> {
     #[inline]
     pub fn read<const N: usize>(&self, payload: &mut [u8]) -> [u64; N] {
         let (whole_words, rest) = payload.as_chunks_mut::<8>();
-        let bytes_at = |index: usize| self.words[N + index].load(Relaxed).to_le_bytes();
+        let (words, after) = self.words[N..].split_at(whole_words.len());
+        let bytes_of = |word: &AtomicU64| word.load(Relaxed).to_le_bytes();
+        one_of_each_line(words).for_each(|word| _ = word.load(Relaxed));
         if !rest.is_empty() {
-            rest.iter_mut().zip(bytes_at(whole_words.len())).for_each(|(to, byte)| *to = byte);
+            rest.iter_mut().zip(bytes_of(&after[0])).for_each(|(to, byte)| *to = byte);
         }
-        whole_words.iter_mut().enumerate().for_each(|(index, to)| *to = bytes_at(index));
+        whole_words.iter_mut().zip(words).for_each(|(to, word)| *to = bytes_of(word));
         std::array::from_fn(|index| self.words[index].load(Relaxed))
     }
+}
+
+/// Going word by word, a processor fetches only a few lines at a time from another core. Touching one
+/// word of each line first has it fetch the later ones together.
+#[inline]
+fn one_of_each_line(words: &[AtomicU64]) -> impl Iterator<Item = &AtomicU64> {
+    const WORDS: usize = LINE / size_of::<u64>();
+    const FETCHED_ANYWAY: usize = 8 * WORDS;
+    words.iter().skip(FETCHED_ANYWAY).step_by(WORDS)
 }

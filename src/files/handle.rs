@@ -64,8 +64,10 @@ impl<'a> Handle<'a> {
 
 /// MPI opens only by name, and the name may have passed to another file since we opened ours.
 fn open_same_file(file: &File, path: &Path, to_write: bool) -> Option<MpiFile> {
-    // A rename moves the status time, which shows a file that lost its name and got it back.
-    let identity = |facts: Metadata| (facts.dev(), facts.ino(), facts.ctime(), facts.ctime_nsec());
+    // A rename moves the status time, which shows a file that lost its name and got it back. But so
+    // does another rank's write to a draft, whose name no one else uses.
+    let status_time = |facts: &Metadata| (!to_write).then(|| (facts.ctime(), facts.ctime_nsec()));
+    let identity = |facts: Metadata| (facts.dev(), facts.ino(), status_time(&facts));
     let ours = identity(file.metadata().ok()?);
     // On Lustre, Open MPI cannot open a symbolic link.
     let real_path = fs::canonicalize(path).ok()?;

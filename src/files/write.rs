@@ -37,9 +37,14 @@ impl<'a, T: Pod> Writer<'a, T> {
     /// Checks the block, and allocates. Local.
     pub fn new(layout: &'a ErasedLayout, block: ArrayViewD<'a, T>, path: &'a Path) -> Result<Self> {
         let (cells, element) = (layout.cells(block)?, size_of::<T>());
-        let runs = Runs::new(layout, layout.mesh.ids(), element, false)?;
-        let runs =
-            (!blocks_suit_the_file(layout, element, false, LEAST_WRITE_BYTES)).then_some(runs);
+        // Writers of one file wait for each other's locks, so one run is better written by one rank.
+        let one_run = RUN_BYTES.min(layout.mesh.parent().chunk_limit());
+        let is_one_run = volume(&layout.shape).saturating_mul(element) <= one_run;
+        let members = layout.mesh.ids();
+        let writers = if is_one_run { &members[..1] } else { members };
+        let writes_own_block = writers.len() == members.len()
+            && blocks_suit_the_file(layout, element, false, LEAST_WRITE_BYTES);
+        let runs = Some(Runs::new(layout, writers, element, false)?).filter(|_| !writes_own_block);
         let buffer_len = match &runs {
             Some(runs) => runs.buffer_len(),
             None if in_long_rows(cells.view(), LEAST_WRITE_BYTES / element).is_some() => 0,

@@ -10,7 +10,7 @@ use procmesh::{
     testing::{on_ranks, scratch_folder},
 };
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     env,
     ffi::{CStr, OsStr, c_char, c_int, c_void},
     fs,
@@ -18,6 +18,7 @@ use std::{
     path::{Path, PathBuf},
     sync::atomic::{AtomicBool, Ordering},
     thread,
+    time::Duration,
 };
 
 /// Two ranks each have a share of this many `f64`, and read it in two rounds.
@@ -34,6 +35,7 @@ type Hook = Box<dyn FnMut(Moment)>;
 
 thread_local! {
     static HOOK: RefCell<Hook> = RefCell::new(Box::new(|_| {}));
+    static WRITES: Cell<usize> = const { Cell::new(0) };
     static OPENED: RefCell<Vec<PathBuf>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -67,6 +69,20 @@ unsafe extern "C" fn MPI_File_read_at(
     let code = unsafe { ffi::PMPI_File_read_at(file, offset, data, count, datatype, status) };
     HOOK.with_borrow_mut(|hook| hook(Moment::AfterRead));
     code
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn MPI_File_write_at(
+    file: MPI_File,
+    offset: MPI_Offset,
+    data: *const c_void,
+    count: c_int,
+    datatype: MPI_Datatype,
+    status: *mut MPI_Status,
+) -> c_int {
+    WRITES.set(WRITES.get() + 1);
+    // SAFETY: the caller's arguments, unchanged.
+    unsafe { ffi::PMPI_File_write_at(file, offset, data, count, datatype, status) }
 }
 
 pub fn hook_on(world: &Comm, rank: usize, hook: impl FnMut(Moment) + 'static) {
@@ -111,6 +127,28 @@ fn a_read_sees_what_one_rank_has_just_written() {
             }
             assert_eq!(read(&layout, "a.npy")?, value);
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_rank_writes_through_mpi_though_another_has_begun() {
+    on_ranks(2, |world| {
+        let layout = line_of(world, LEN)?;
+        hook_on(world, 1, |_| thread::sleep(Duration::from_millis(50)));
+        DistArray::from_fn(&layout, |_| 1.0)?.write_npy("a.npy")?;
+        assert!(WRITES.get() > 0);
+        Ok(())
+    });
+}
+
+#[test]
+fn one_rank_writes_a_file_of_one_run() {
+    on_ranks(3, |world| {
+        let layout = line_of(world, 1 << 18)?;
+        DistArray::from_fn(&layout, |_| 4.0)?.write_npy("a.npy")?;
+        assert_eq!(OPENED.take().len(), usize::from(world.rank() == 0));
+        assert_eq!(read(&layout, "a.npy")?, 4.0);
         Ok(())
     });
 }

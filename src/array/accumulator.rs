@@ -10,6 +10,9 @@ use bytemuck::{Pod, Zeroable};
 const DIGITS: usize = 68;
 const DIGIT_BITS: usize = 32;
 const EXPONENT_OF_INFINITY: u32 = 2047;
+const FRACTION_BITS: u32 = 52;
+/// One for each sign and exponent.
+const BINS: usize = 4096;
 
 /// An [`Accumulator`] whose carries are done, so that its digits are short.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -24,6 +27,9 @@ pub struct Accumulator {
     digits: [i128; DIGITS],
     /// The ordinary sum of the infinities and NaNs.
     not_finite: f64,
+    /// Sums of mantissas by sign and exponent, which are not in `digits` yet. They are quicker to add
+    /// to, but worth setting up only for many values.
+    bins: Vec<u64>,
 }
 
 impl Accumulator {
@@ -31,32 +37,61 @@ impl Accumulator {
     pub const GROUP: usize = 1024;
 
     pub fn new() -> Self {
-        Self { digits: [0; DIGITS], not_finite: 0.0 }
+        Self { digits: [0; DIGITS], not_finite: 0.0, bins: Vec::new() }
+    }
+
+    /// Adds `units` of the last place of the values in a bin.
+    #[inline]
+    fn add_units(&mut self, bin: usize, units: i128) {
+        let signed = if bin >= BINS / 2 { -units } else { units };
+        // Subnormal numbers have the last place of the least normal ones.
+        let position = (bin % (BINS / 2)).saturating_sub(1);
+        self.digits[position / DIGIT_BITS] += signed * (1 << (position % DIGIT_BITS));
     }
 
     #[inline]
     fn add(&mut self, value: f64) {
-        let (bits, exponent) = (value.to_bits(), exponent(value));
-        if exponent == EXPONENT_OF_INFINITY {
-            return self.not_finite += value;
+        if value.is_finite() {
+            let (bin, mantissa) = split(value);
+            self.add_units(bin, (mantissa as i64).into());
+        } else {
+            self.not_finite += value;
         }
-        let is_normal = exponent > 0;
-        let mantissa = (bits & ((1 << 52) - 1) | u64::from(is_normal) << 52) as i64;
-        let signed = if value.is_sign_negative() { -mantissa } else { mantissa };
-        let position = exponent as usize - usize::from(is_normal);
-        let weight = 1i64 << (position % DIGIT_BITS);
-        self.digits[position / DIGIT_BITS] += i128::from(signed) * i128::from(weight);
+    }
+
+    fn add_to_bins(&mut self, values: &[f64]) {
+        let mut all = std::mem::take(&mut self.bins);
+        all.resize(BINS, 0);
+        let bins = &mut all[..BINS];
+        for &value in values {
+            if exponent(value) == EXPONENT_OF_INFINITY {
+                self.not_finite += value;
+                continue;
+            }
+            let (bin, mantissa) = split(value);
+            let (sum, has_wrapped) = bins[bin].overflowing_add(mantissa);
+            bins[bin] = sum;
+            if has_wrapped {
+                self.add_units(bin, 1 << u64::BITS);
+            }
+        }
+        self.bins = all;
     }
 
     #[inline]
     pub fn add_all(&mut self, values: &[f64]) {
         assert!(values.len() <= Self::GROUP);
-        let two_sums = if values.is_empty() { None } else { as_two_sums(values) };
-        two_sums.as_ref().map_or(values, |sums| sums).iter().for_each(|&value| self.add(value));
+        match (!values.is_empty()).then(|| as_two_sums(values)).flatten() {
+            Some(sums) => sums.into_iter().for_each(|sum| self.add(sum)),
+            None if values.len() == Self::GROUP => self.add_to_bins(values),
+            None => values.iter().for_each(|&value| self.add(value)),
+        }
     }
 
     /// The form in which sums travel between ranks.
-    pub fn pack(self) -> Packed {
+    pub fn pack(mut self) -> Packed {
+        let bins = std::mem::take(&mut self.bins).into_iter().enumerate();
+        bins.filter(|&(_, sum)| sum != 0).for_each(|(bin, sum)| self.add_units(bin, sum.into()));
         Packed { digits: carried(self.digits), not_finite: self.not_finite }
     }
 }
@@ -104,7 +139,14 @@ fn carried(digits: [i128; DIGITS]) -> [i64; DIGITS] {
 
 #[inline(always)]
 fn exponent(value: f64) -> u32 {
-    (value.to_bits() >> 52) as u32 & EXPONENT_OF_INFINITY
+    (value.to_bits() >> FRACTION_BITS) as u32 & EXPONENT_OF_INFINITY
+}
+
+/// The bin of a finite value, and its mantissa.
+#[inline(always)]
+fn split(value: f64) -> (usize, u64) {
+    let (bits, leading_one) = (value.to_bits(), u64::from(exponent(value) > 0) << FRACTION_BITS);
+    ((bits >> FRACTION_BITS) as usize, bits % (1 << FRACTION_BITS) | leading_one)
 }
 
 /// Two floats whose sum is exactly that of 1 to 1024 values, if those are of like size.

@@ -160,13 +160,13 @@ impl<D: Dimension, Row: IntoIterator, Rows: Iterator<Item = (D, Row)>> Iterator
 
     #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
-        loop {
-            if let Some(cell) = self.row.next() {
-                return Some((advance(&mut self.index), cell));
-            }
-            let (index, row) = self.rows.next()?;
-            (self.index, self.row) = (index, row.into_iter());
+        if let Some(cell) = self.row.next() {
+            return Some((advance(&mut self.index), cell));
         }
+        // All rows have one length, so after an empty one there are no cells.
+        let (index, row) = self.rows.next()?;
+        (self.index, self.row) = (index, row.into_iter());
+        self.row.next().map(|cell| (advance(&mut self.index), cell))
     }
 
     #[inline]

@@ -6,6 +6,7 @@ use crate::{
     error::{Error, Result, check_count},
     geometry::{Halo, Plan},
     runtime::{Call, ElementType, call, profile},
+    transfer::exchange_slices,
 };
 use bytemuck::{Pod, bytes_of, bytes_of_mut, cast_slice, cast_slice_mut};
 use ndarray::Dimension;
@@ -51,22 +52,23 @@ impl<D: Dimension> Layout<D> {
 
         let (held, arrivals) = (items.len(), arriving.iter().map(|(_, count)| count).sum());
         team.agree(&call, reserve(items, arrivals))?;
-        items.resize(held + arrivals, T::zeroed());
+        items.resize_with(held + arrivals, T::zeroed);
         let mut room = &mut items[held..];
         let receives = arriving.iter().map(|&(id, count)| {
             (id, cast_slice_mut(room.split_off_mut(..count).expect("room for all arrivals")))
         });
         let sends = leaving.buckets.iter().map(|bucket| (bucket.id, cast_slice(&bucket.items)));
-        self.mesh().parent().exchange(&call, sends, receives);
-        // From the back, so that the item which fills a gap is never one that has left.
-        for &position in leaving.positions.iter().rev() {
-            items.swap_remove(position);
-        }
+        exchange_slices(self.mesh().parent(), &call, sends, receives);
+        fill_gaps(items, &leaving.positions);
         Ok(())
     }
 }
 
 impl ErasedLayout {
+    fn wraps(&self, axis: usize) -> bool {
+        self.halo.periodic[axis] && self.shape[axis] > 0
+    }
+
     /// Agrees on `call`, and gives the process ids that may send to us, each with its count.
     fn count_arrivals<T>(&self, call: &Call, leaving: &Leaving<T>) -> Result<Vec<(usize, usize)>> {
         // The neighbours are those of a halo of one cell. Items move against its flow.
@@ -130,15 +132,32 @@ impl<T: Pod> Leaving<T> {
         items: &[T],
         mut index_of: impl FnMut(&T) -> [isize; N],
     ) -> Result<Self> {
-        const BATCH: usize = 256;
         layout.check(ElementType::of::<T>())?;
         check_count("indices of an item (one for each array axis)", layout.shape.len(), N)?;
+        let is_slab = N > 1 && layout.distribution.axes[1..].iter().all(|cuts| cuts.parts == 1);
+        if is_slab && (0..N).all(|axis| layout.wraps(axis)) {
+            // No index is an error, and only the first decides where an item goes. So the compiler
+            // can leave out the work on the others.
+            return Self::scan(layout, items, |item| {
+                let first = index_of(item)[0];
+                from_fn::<_, N, _>(|axis| if axis == 0 { first } else { 0 })
+            });
+        }
+        Self::scan(layout, items, index_of)
+    }
+
+    fn scan<const N: usize>(
+        layout: &ErasedLayout,
+        items: &[T],
+        mut index_of: impl FnMut(&T) -> [isize; N],
+    ) -> Result<Self> {
+        const BATCH: usize = 256;
         let blocks = &layout.distribution;
         let place = blocks.place(layout.mesh.process_id()).expect("a member");
         let (owners, own_original) =
             (layout.owners(), layout.mesh.rank_of(blocks.holder(&place.block, 0)));
         let shape: [usize; N] = from_fn(|axis| layout.shape[axis]);
-        let wraps: [bool; N] = from_fn(|axis| layout.halo.periodic[axis] && shape[axis] > 0);
+        let wraps: [bool; N] = from_fn(|axis| layout.wraps(axis));
         let starts: [isize; N] = from_fn(|axis| layout.region[axis].start as isize);
         let lens: [usize; N] = from_fn(|axis| layout.region[axis].len());
 
@@ -190,6 +209,17 @@ impl<T: Pod> Leaving<T> {
         let items = &mut self.buckets[slot].items;
         reserve(items, 1).map(|()| items.push(item))
     }
+}
+
+/// Removes the items at these rising positions, and moves the last ones into the gaps.
+fn fill_gaps<T: Copy>(items: &mut Vec<T>, positions: &[usize]) {
+    let (mut len, all) = (items.len(), &mut items[..]);
+    // From the back, so that the item which fills a gap is never one that has left.
+    for &position in positions.iter().rev() {
+        len -= 1;
+        all[position] = all[len];
+    }
+    items.truncate(len);
 }
 
 /// An item's index within an array of this shape, in which some axes wrap around.

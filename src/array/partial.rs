@@ -11,6 +11,7 @@ use crate::{
     geometry::{even_range, volume},
     runtime::{Call, ElementType, Team, call, profile},
     sys::memory::zeroed_vec,
+    transfer::exchange_slices,
 };
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use ndarray::{Array, ArrayView, ArrayViewMut, Axis, Dimension, RemoveAxis, Zip};
@@ -261,7 +262,7 @@ impl Step<'_> {
         let slots = received.chunks_mut(own_len.max(1)).map(cast_slice_mut);
         let sends = ids().zip(shares).filter(|_| holders[own].has_values);
         profile::add_bytes(size_of_val(values) + (holders.len() - 2) * own_len * size_of::<A>());
-        self.comm.exchange(self.call, sends, senders().zip(slots));
+        exchange_slices(self.comm, self.call, sends, senders().zip(slots));
 
         let (totals, later) = received.split_at_mut(own_len);
         for part in later.chunks(own_len.max(1)) {
@@ -271,7 +272,7 @@ impl Step<'_> {
         let mut rest = values;
         let slots = (0..holders.len()).flat_map(|index| rest.split_off_mut(..share(index).len()));
         let sends = ids().map(|id| (id, cast_slice(totals)));
-        self.comm.exchange(self.call, sends, ids().zip(slots.map(cast_slice_mut)));
+        exchange_slices(self.comm, self.call, sends, ids().zip(slots.map(cast_slice_mut)));
     }
 }
 

@@ -11,8 +11,10 @@ mod messages;
 mod on_node;
 mod plan;
 mod run;
+mod slices;
 mod state;
 
 pub use cache::{PlanCache, Steps};
 pub use endpoint::{Endpoint, Endpoints, PerArray};
 pub use plan::{Check, CompiledPlan, Operation};
+pub use slices::exchange_slices;

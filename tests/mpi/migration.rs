@@ -70,6 +70,29 @@ fn items_reach_the_owners_that_a_serial_search_finds() {
 }
 
 #[test]
+fn long_and_short_buckets_move_between_periodic_slabs() {
+    for ranks in [2, 5] {
+        both_ways(ranks, |world| {
+            let line = ProcessMesh::balanced(world, ["p"])?;
+            let slabs = Layout::new(&line, [ranks, 3], [Some("p"), None])?.with_periodic([true; 2]);
+            // Between any two ranks go either a megabyte or a few items.
+            let bucket = |from: usize, to: usize| {
+                let count = if (from + 2 * to) % 3 == 0 { 4 } else { 40_000 };
+                (0..count).map(move |n| [to as isize - ranks as isize, n - 9, from as isize])
+            };
+            let mut items = Vec::from_iter((0..ranks).flat_map(|to| bucket(world.rank(), to)));
+            let mut expected =
+                Vec::from_iter((0..ranks).flat_map(|from| bucket(from, world.rank())));
+            slabs.migrate(&mut items, |item| [item[0], item[1]])?;
+            items.sort_unstable();
+            expected.sort_unstable();
+            assert!(items == expected);
+            Ok(())
+        });
+    }
+}
+
+#[test]
 fn a_fault_on_one_rank_moves_nothing_and_the_next_call_works() {
     both_ways(4, |world| {
         let cells = Layout::new(&ProcessMesh::balanced(world, ["p"])?, 4, ["p"])?;

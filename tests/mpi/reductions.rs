@@ -127,6 +127,30 @@ fn line_of<T: Pod>(mesh: &ProcessMesh, values: &[T]) -> DistArray<T, Ix1> {
 }
 
 #[test]
+fn long_exact_sums_of_unlike_values_round_once() {
+    on_ranks(2, |world| {
+        let (mesh, count) = (ProcessMesh::balanced(world, ["p"])?, 10_001);
+        for value in [1.999_999_999_999_7, -0.3, 3e-320, f64::MAX, f64::NEG_INFINITY] {
+            let values = [1e200, value, -1e200].repeat(count);
+            // A product is rounded once too.
+            assert_eq!(line_of(&mesh, &values).sum_exact()?, count as f64 * value);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn long_replicas_add_up() {
+    on_ranks(3, |world| {
+        let whole = Layout::new(&ProcessMesh::balanced(world, ["p"])?, 100_003, [None::<&str>])?;
+        let partial = DistArray::from_fn(&whole, |i| (i << world.rank()) as f64)?;
+        let sums = partial.reduce_replicas(Sum, &whole)?;
+        assert!(sums.indexed_iter().all(|(i, &sum)| sum == (7 * i) as f64));
+        Ok(())
+    });
+}
+
+#[test]
 fn exact_sums_round_once() {
     on_ranks(3, |world| {
         let mesh = ProcessMesh::balanced(world, ["p"])?;

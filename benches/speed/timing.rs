@@ -23,8 +23,9 @@ pub fn only<'a>(mut run: impl FnMut() + 'a) -> Contender<'a> {
     })
 }
 
-/// Each contender's median microseconds on the slowest rank. Every timed call follows one that
-/// warms its buffers. Results are checked in the first round and in the last.
+/// Each contender's median microseconds on the slowest rank. Every timed call follows two that
+/// warm its buffers: after only one, contenders that share theirs are still ahead of those that do
+/// not. Results are checked in the first round and in the last.
 pub fn race(world: &Comm, contenders: &mut [Contender]) -> Vec<f64> {
     const SECONDS: f64 = 0.4;
     let (mut samples, mut stamp) = (vec![Vec::new(); contenders.len()], 0);
@@ -35,7 +36,7 @@ pub fn race(world: &Comm, contenders: &mut [Contender]) -> Vec<f64> {
             .unwrap();
         for (contender, samples) in contenders.iter_mut().zip(&mut samples) {
             let mut took = 0.0;
-            for _ in 0..2 {
+            for _ in 0..3 {
                 stamp += 1;
                 contender(Step::Prepare(stamp));
                 world.as_mpi().barrier();

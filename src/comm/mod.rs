@@ -5,6 +5,7 @@ mod collectives;
 mod combine;
 mod flat;
 mod handle;
+mod integer_sum;
 mod integers;
 mod lengths;
 mod objects;

@@ -1,6 +1,9 @@
 //! The public reductions, and what each does to each type.
 
-use super::integers::{Arithmetic, Exact, Integer, farthest};
+use super::{
+    integer_sum::SumInLanes,
+    integers::{Arithmetic, Exact, farthest},
+};
 use crate::sys::{
     memory::vectorized,
     mpi::{BuiltIn, Operator},
@@ -161,7 +164,7 @@ macro_rules! exact {
 
         #[inline]
         fn total(runs: &[&[$type]]) -> Option<i128> {
-            ($arithmetic == Arithmetic::Add).then(|| Integer::sum(runs))
+            ($arithmetic == Arithmetic::Add).then(|| SumInLanes::sum(runs))
         }
     };
 }

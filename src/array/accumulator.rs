@@ -146,7 +146,7 @@ fn exponent(value: f64) -> u32 {
 #[inline(always)]
 fn split(value: f64) -> (usize, u64) {
     let (bits, leading_one) = (value.to_bits(), u64::from(exponent(value) > 0) << FRACTION_BITS);
-    ((bits >> FRACTION_BITS) as usize, bits % (1 << FRACTION_BITS) | leading_one)
+    ((bits >> FRACTION_BITS) as usize, leading_one + bits % (1 << FRACTION_BITS))
 }
 
 /// Two floats whose sum is exactly that of 1 to 1024 values, if those are of like size.

@@ -77,7 +77,7 @@ fn long_and_short_buckets_move_between_periodic_slabs() {
             let slabs = Layout::new(&line, [ranks, 3], [Some("p"), None])?.with_periodic([true; 2]);
             // Between any two ranks go either a megabyte or a few items.
             let bucket = |from: usize, to: usize| {
-                let count = if (from + 2 * to) % 3 == 0 { 4 } else { 40_000 };
+                let count = if (from + 2 * to).is_multiple_of(3) { 4 } else { 40_000 };
                 (0..count).map(move |n| [to as isize - ranks as isize, n - 9, from as isize])
             };
             let mut items = Vec::from_iter((0..ranks).flat_map(|to| bucket(world.rank(), to)));

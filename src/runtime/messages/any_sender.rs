@@ -62,18 +62,18 @@ impl Context {
             |peer: &&Peer| messages.peek(peer).is_some_and(|next| next.signature.comm == comm);
         let first =
             messages.comm.probe(None, None).map(|envelope| self.peers.by_rank(envelope.rank));
-        // A probe no longer finds a long message once we have read its announcement.
-        let has_long_ones = !messages.long_ones.borrow().is_empty();
-        if !has_long_ones && first.is_none_or(|first| has_ours(&first)) {
+        let has_unseen = !messages.past_probing.borrow().is_empty();
+        if !has_unseen && first.is_none_or(|first| has_ours(&first)) {
             return first;
         }
-        // Nor does it see past a message for another receive. Then we ask for each member in turn.
+        // A probe misses those, and does not see past a message for another receive. Then we ask
+        // for each member in turn.
         let (served, rest) = members
             .split_at(members.partition_point(|&member| member <= messages.latest_sender.get()));
         rest.iter().chain(served).map(|&member| self.peer(member)).find(has_ours)
     }
 
-    /// Whether MPI holds a message from the peer, which hides any that it has sent since.
+    /// Whether the peer has a message that we have not taken, which hides any that it has sent since.
     pub(in crate::runtime) fn has_message_from(&self, peer: &Peer) -> bool {
         self.messages.peek(peer).is_some()
     }

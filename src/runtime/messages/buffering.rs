@@ -76,10 +76,9 @@ impl Context {
                 || inbox.cost() + arrival.bytes <= limit
                 || inbox.is_closed(arrival.signature.comm)
         };
-        // A probe no longer finds a long message once we have read its announcement.
         let any_sender = messages.comm.probe(None, None).map(|envelope| envelope.rank);
-        let shortest_long = messages.long_ones.borrow().first().map(|&(_, rank)| rank);
-        any_sender.into_iter().chain(shortest_long).any(|rank| {
+        let shortest_unseen = messages.past_probing.borrow().first().map(|&(_, rank)| rank);
+        any_sender.into_iter().chain(shortest_unseen).any(|rank| {
             let from = self.peers.by_rank(rank);
             let fitting = messages.peek(from).filter(fits);
             fitting.is_some_and(|arrival| self.buffer_message(from, &arrival).is_ok())
@@ -94,7 +93,11 @@ impl Context {
         } else if inbox.borrow().is_closed(arrival.signature.comm) {
             return self.discard_message(from, arrival);
         }
-        let mut data = inbox.borrow_mut().room_for(arrival.bytes)?;
+        let mut data = inbox.borrow_mut().room_for(arrival.bytes).inspect_err(|_| {
+            if arrival.place == Place::Posted {
+                self.messages.past_probing.borrow_mut().insert((arrival.bytes, from.rank));
+            }
+        })?;
         self.receive_message(from, arrival, &mut data);
         inbox.borrow_mut().push(from.rank, arrival.signature.clone(), data);
         Ok(())

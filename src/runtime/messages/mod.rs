@@ -64,7 +64,7 @@ struct Correspondent {
     taken: u64,
     our_signatures: OurSignatures,
     their_signatures: TheirSignatures,
-    /// Its oldest message that MPI still holds, once we have seen it.
+    /// Its oldest message that we have not taken, once we have seen it.
     next: Option<Arrival>,
     /// A receive for its next message, and then that message.
     posted: Option<Request>,
@@ -75,8 +75,9 @@ pub struct Messages {
     comm: Communicator,
     /// By rank. Each is made on first use.
     correspondents: RefCell<Vec<Option<Box<Correspondent>>>>,
-    /// The length and the sender of each long message whose chunks we have not asked for.
-    long_ones: RefCell<BTreeSet<(usize, usize)>>,
+    /// The length and the sender of each message that a probe no longer finds: a long one whose
+    /// announcement we have read, or a posted one that there was no memory to buffer.
+    past_probing: RefCell<BTreeSet<(usize, usize)>>,
     /// How often a message has been seen or taken, from any peer.
     news: Counter,
     /// The world rank whose message was the last to be received from any.
@@ -90,7 +91,7 @@ impl Messages {
         Self {
             correspondents: RefCell::new((0..comm.size).map(|_| None).collect()),
             comm,
-            long_ones: RefCell::default(),
+            past_probing: RefCell::default(),
             news: Counter::default(),
             latest_sender: Cell::new(0),
             inbox: RefCell::default(),
@@ -149,7 +150,7 @@ impl Messages {
         })
     }
 
-    /// The peer's oldest message that MPI still holds, on any communicator.
+    /// The peer's oldest message that we have not taken, on any communicator.
     #[inline]
     fn peek(&self, from: &Peer) -> Option<Arrival> {
         self.with(from, |state| {
@@ -200,7 +201,7 @@ impl Messages {
                 LONG => {
                     let [tag, bytes]: [usize; 2] =
                         pod_read_unaligned(&received.unwrap_or_else(receive));
-                    self.long_ones.borrow_mut().insert((bytes, from.rank));
+                    self.past_probing.borrow_mut().insert((bytes, from.rank));
                     (tag as c_int, bytes, Place::Long)
                 }
                 _ if received.is_none() => (tag, bytes, Place::Short(tag)),
@@ -216,8 +217,8 @@ impl Messages {
 
     #[inline]
     fn count_as_taken(&self, from: &Peer, arrival: &Arrival) {
-        if arrival.place == Place::Long {
-            self.long_ones.borrow_mut().remove(&(arrival.bytes, from.rank));
+        if matches!(arrival.place, Place::Long | Place::Posted) {
+            self.past_probing.borrow_mut().remove(&(arrival.bytes, from.rank));
         }
         self.news.next();
         self.with(from, |state| {

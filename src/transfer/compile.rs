@@ -24,6 +24,8 @@ const OUT_OF_CACHE_BYTES: usize = 8 << 20;
 const MESSAGE_BYTES: usize = 512 << 10;
 /// Up to this size, a second message costs more than it overlaps.
 const ONE_MESSAGE_BYTES: usize = 5 << 18;
+/// Past this size, we pack what we send faster than MPI does through a datatype.
+const DATATYPE_SEND_BYTES: usize = 128 << 10;
 /// A piece this large gets messages of its own, which may then need no packing.
 const OWN_MESSAGE_BYTES: usize = 16 << 10;
 /// Past this size, sending a collective's data with its header saves less than packing it costs.
@@ -177,11 +179,12 @@ impl Compiler<'_> {
         let may_be_in_place = !matches!(self.check, Check::Neighbors { overlaps: true })
             && (our_end == SOURCE || self.operation == Operation::Replace);
         for traffic in others.into_iter().filter(|one| one.peer.node_rank.is_none()) {
-            let is_long = self.bytes(&traffic.pieces) > ONE_MESSAGE_BYTES;
+            let bytes = self.bytes(&traffic.pieces);
+            let is_long = bytes > ONE_MESSAGE_BYTES;
             let chunk_bytes = if is_long { MESSAGE_BYTES } else { ONE_MESSAGE_BYTES }.min(limit);
             let cuts = ChunkSizes { chunk_bytes, alone_bytes: OWN_MESSAGE_BYTES };
-            // We can pack the next message while one is under way, and MPI's datatypes do not.
-            let with_datatypes = with_datatypes && !(is_long && our_end == SOURCE);
+            let is_packed_faster = our_end == SOURCE && bytes > DATATYPE_SEND_BYTES;
+            let with_datatypes = with_datatypes && !is_packed_faster;
             let mut route = self.route(traffic, our_end, cuts);
             let alone = route.chunks.0.chunk_by_mut(|_, next| next.joins_previous);
             for [piece] in alone.filter_map(|chunk| <&mut [_; 1]>::try_from(chunk).ok()) {

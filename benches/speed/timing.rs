@@ -23,7 +23,7 @@ pub fn only<'a>(mut run: impl FnMut() + 'a) -> Contender<'a> {
     })
 }
 
-/// Each contender's median microseconds on the slowest rank. Every timed call follows two that
+/// Each contender's median microseconds on the slowest rank. Every timed call follows two or three that
 /// warm its buffers: after only one, contenders that share theirs are still ahead of those that do
 /// not. Results are checked in the first round and in the last.
 pub fn race(world: &Comm, contenders: &mut [Contender]) -> Vec<f64> {
@@ -36,7 +36,8 @@ pub fn race(world: &Comm, contenders: &mut [Contender]) -> Vec<f64> {
             .unwrap();
         for (contender, samples) in contenders.iter_mut().zip(&mut samples) {
             let mut took = 0.0;
-            for _ in 0..3 {
+            // MPI uses its buffers in turn, so a fixed number could give one contender the better ones.
+            for _ in 0..3 + round % 2 {
                 stamp += 1;
                 contender(Step::Prepare(stamp));
                 world.as_mpi().barrier();

@@ -21,11 +21,6 @@ impl Plan {
         plan
     }
 
-    /// `len` cells from one rank to another.
-    pub fn whole(len: usize, sender: usize, receiver: usize, me: usize) -> Self {
-        Self::of_moves(me, [(sender, receiver, vec![run(0..len, 0)])])
-    }
-
     /// `len` cells from `root` to the same place on the others of `ranks`.
     pub fn broadcast(len: usize, root: usize, ranks: &[usize], me: usize) -> Self {
         let others = ranks.iter().filter(|&&rank| rank != root);

@@ -28,8 +28,9 @@ pub fn exchange_slices<'a, 'b>(
     }
 
     // Each slice is an array of its own, with a plan of one piece.
-    let sending = sources.iter().map(|(to, slice)| Plan::whole(slice.len(), me, *to, me));
-    let receiving = targets.iter().map(|(from, slice)| Plan::whole(slice.len(), *from, me, me));
+    let whole = |slice: &[u8], from, to| Plan::broadcast(slice.len(), from, &[to], me);
+    let sending = sources.iter().map(|(to, slice)| whole(slice, me, *to));
+    let receiving = targets.iter().map(|(from, slice)| whole(slice, *from, me));
     let plans = Vec::from_iter(sending.chain(receiving));
     let sources = Vec::from_iter(sources.into_iter().map(|(_, slice)| ArrayView1::from(slice)));
     let mut targets =

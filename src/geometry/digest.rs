@@ -2,7 +2,8 @@
 
 use std::hash::{Hash, Hasher};
 
-#[inline]
+/// Inlined, the digest of a constant is found at compile time.
+#[inline(always)]
 pub fn digest(value: &impl Hash) -> u64 {
     let mut hasher = Digest(0x243f_6a88_85a3_08d3);
     value.hash(&mut hasher);
@@ -30,7 +31,7 @@ impl Hasher for Digest {
         self.write_u64(word as u64);
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&mut self, bytes: &[u8]) {
         let (words, rest) = bytes.as_chunks::<8>();
         words.iter().for_each(|word| self.write_u64(u64::from_le_bytes(*word)));

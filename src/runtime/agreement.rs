@@ -50,7 +50,7 @@ pub trait Attachments {
     fn bytes_for(&self, to: &Peer) -> usize;
     fn pack(&self, to: &Peer, room: &mut [u8]);
     /// The call may yet fail, so this writes to no user's buffer.
-    fn keep(&self, from: &Peer, data: Buffer);
+    fn keep(&mut self, from: &Peer, data: Buffer);
 }
 
 impl Team {
@@ -87,22 +87,26 @@ impl Team {
         let mut agreement = Agreement::new(self, call, u32::from(flags) | self.own_flags());
         agreement.carry(value, merge);
         agreement.start_round(0);
-        agreement.decide(|| ())
+        agreement.decide(|| ())?;
+        Ok(Outcome { flags: agreement.header.flags as u16, value: agreement.value })
     }
 
-    /// The first half of [`agree`](Self::agree), for a rank that has not failed. Work can be done
-    /// while the headers travel.
-    #[inline]
-    pub fn propose<'a>(
-        &'a self,
-        call: &'a Call<'a>,
-        attachments: Option<&'a dyn Attachments>,
-    ) -> Result<Agreement<'a>> {
-        self.context().check_running()?;
+    /// [`agree`](Self::agree), for a rank that has not failed and has checked that MPI is running.
+    /// `send_ahead` runs while the headers travel. If the call fails, `retract` undoes it.
+    #[inline(always)]
+    pub fn agree_while<S>(
+        &self,
+        call: &Call,
+        attachments: Option<&mut dyn Attachments>,
+        sender: &mut S,
+        send_ahead: impl FnOnce(&mut S),
+        retract: impl FnOnce(&mut S),
+    ) -> Result<()> {
         let mut agreement = Agreement::new(self, call, self.own_flags());
-        agreement.attachments = attachments;
+        agreement.attachments = attachments.map(|attachments| attachments as _);
         agreement.start_round(0);
-        Ok(agreement)
+        send_ahead(sender);
+        agreement.decide(|| retract(sender))
     }
 
     /// [`agree`](Self::agree), for a rank that has failed.
@@ -140,9 +144,8 @@ impl Team {
     }
 }
 
-/// An agreement that has begun. It must be decided before any other call.
-#[must_use]
-pub struct Agreement<'a> {
+/// An agreement that has begun. It must be finished before any other call.
+struct Agreement<'a> {
     team: &'a Team,
     call: &'a Call<'a>,
     /// What we know so far.
@@ -150,7 +153,7 @@ pub struct Agreement<'a> {
     /// `None` while it is empty.
     value: Option<Buffer>,
     merge: Merge<'a>,
-    attachments: Option<&'a dyn Attachments>,
+    attachments: Option<&'a mut dyn Attachments>,
     /// A round has at most one peer off the node, whose receive is posted before we send.
     posted: Option<Expected>,
 }
@@ -182,7 +185,7 @@ impl<'a> Agreement<'a> {
 
     /// Waits for all members. If the call fails, `retract` takes back what was sent ahead.
     #[inline]
-    pub fn decide(mut self, retract: impl FnOnce()) -> Result<Outcome> {
+    fn decide(&mut self, retract: impl FnOnce()) -> Result<()> {
         self.finish_rounds();
         let flags = self.header.flags;
         if flags & FAILED != 0 {
@@ -192,7 +195,7 @@ impl<'a> Agreement<'a> {
         if flags & FREE_IDLE != 0 {
             self.team.free_idle_communicators(self.call);
         }
-        Ok(Outcome { flags: flags as u16, value: self.value })
+        Ok(())
     }
 
     #[inline]
@@ -202,7 +205,7 @@ impl<'a> Agreement<'a> {
         let off_node = round.parts.iter().flatten().find(|from| from.node_rank.is_none());
         self.posted = off_node.map(|from| context.expect_header(from));
         for to in &round.sends {
-            match self.attachments {
+            match &self.attachments {
                 Some(data) => {
                     context.send_header_with(to, &self.header, data.bytes_for(to), |room| {
                         data.pack(to, room)
@@ -252,7 +255,7 @@ impl<'a> Agreement<'a> {
         if !self.header.merge(&header) {
             self.header.flags |= FAILED;
         }
-        let Some(attachments) = self.attachments else { return value };
+        let Some(attachments) = &mut self.attachments else { return value };
         attachments.keep(from, value?);
         None
     }

@@ -22,7 +22,7 @@ macro_rules! call {
         $crate::runtime::Call {
             name: $name,
             arguments: &[$((stringify!($argument), &$argument)),*],
-            digest: $crate::geometry::digest(&($name, $(&$argument,)*)),
+            digest: $crate::geometry::digest(&($crate::geometry::digest(&$name), $(&$argument,)*)),
             arrays: $arrays,
         }
     };

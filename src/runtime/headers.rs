@@ -9,6 +9,7 @@ use super::{Call, Context, Peer, Tag, deadlock::Item, waiting::Awaited};
 use crate::sys::{
     memory::{Buffer, Pool},
     mpi::{Mode, Request, Requests},
+    shm::LINE,
 };
 use bytemuck::{bytes_of, pod_read_unaligned};
 use std::cell::RefCell;
@@ -105,7 +106,13 @@ impl Context {
         fill: impl FnOnce(&mut [u8]),
     ) {
         assert!(payload_len <= Header::MOST_PAYLOAD);
-        if to.node_rank.is_some() {
+        if let Some(node_rank) = to.node_rank {
+            if payload_len == 0 {
+                return self.send_header(to, header, &[]);
+            }
+            // The slot comes while we pack. The peer may be polling its first line.
+            let (sequence, end) = (to.headers_sent.get() + 1, Header::BYTES + payload_len);
+            self.node.queues().headers().prefetch(node_rank, sequence, LINE..end);
             let mut payload = Buffer::new(Pool::Sends, payload_len);
             fill(&mut payload);
             return self.send_header(to, header, &payload);
@@ -134,6 +141,9 @@ impl Context {
         if let Some(node_rank) = expected.from.node_rank {
             let queues = self.node.queues();
             let slot = queues.headers().poll(node_rank, expected.sequence)?;
+            // The peer is done with the slot of our next header, which may well be as long as this.
+            let likely = 0..(Header::BYTES + slot.payload_len).min(8 * LINE);
+            queues.headers().prefetch(node_rank, expected.from.headers_sent.get() + 1, likely);
             let mut payload = (slot.payload_len > 0).then(|| {
                 let mut payload = Buffer::new(Pool::Receives, self.slot_limit());
                 payload.keep(0..slot.payload_len);

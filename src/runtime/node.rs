@@ -28,11 +28,12 @@ impl Node {
         let mut ranks = vec![0; comm.size];
         comm.gather(bytes_of(&me), cast_slice_mut(&mut ranks), None);
 
-        // Each pair of ranks has its own slots, so they shrink on a large node.
+        // Each pair of ranks has its own slots, so they shrink on a large node. They are never a whole
+        // page: a load waits for any unfinished store at the same offset in another page.
         let mut largest_node = [ranks.len() as i64];
         everyone.reduce(None, &mut largest_node, Max, Reduce::All);
         let slot_bytes =
-            ((128 << 10) / largest_node[0] as usize).next_power_of_two().clamp(512, 4096);
+            ((128 << 10) / largest_node[0] as usize).next_power_of_two().clamp(512, 4096 - 128);
 
         let bytes = Queues::bytes_for(ranks.len(), slot_bytes);
         let window = (settings.use_windows && ranks.len() > 1)

@@ -19,7 +19,7 @@ use smallvec::SmallVec;
 use std::{collections::HashMap, rc::Rc};
 
 /// A destination this large does not stay in the cache, so writes should not go through it.
-const OUT_OF_CACHE_BYTES: usize = 8 << 20;
+const OUT_OF_CACHE_BYTES: usize = 16 << 20;
 /// Several messages of this size keep both ends busy, and each stays in the cache.
 const MESSAGE_BYTES: usize = 512 << 10;
 /// Up to this size, a second message costs more than it overlaps.
@@ -136,6 +136,7 @@ impl Compiler<'_> {
             pops: Vec::new(),
             neighbors: Vec::new(),
             order: Vec::new(),
+            only_gives: self.arrays.iter().all(|ends| ends[DESTINATION].view.shape().contains(&0)),
             bytes_sent: sends.iter().map(|traffic| self.bytes(&traffic.pieces)).sum(),
             bytes: 0,
         };
@@ -308,7 +309,10 @@ impl Compiler<'_> {
     /// second-level cache.
     fn cuts_on_node(&self, pieces: &[(usize, &Piece)]) -> ChunkSizes {
         const CHUNKS: usize = 4;
-        let bytes = (self.bytes(pieces) / CHUNKS).clamp(48 << 10, Queues::LARGEST_CHUNK);
+        // A ghost often shares its cache line with a cell that is sent, so it must come soon after.
+        let is_halo = matches!(self.check, Check::Neighbors { .. });
+        let largest = if is_halo { 64 << 10 } else { Queues::LARGEST_CHUNK };
+        let bytes = (self.bytes(pieces) / CHUNKS).clamp(48 << 10, largest);
         let chunk_bytes = bytes.min(self.context.chunk_limit());
         ChunkSizes { chunk_bytes, alone_bytes: chunk_bytes }
     }

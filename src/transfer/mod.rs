@@ -3,6 +3,7 @@
 //!
 //! Element type and dimension are erased here, so this is compiled once.
 
+mod attached;
 mod cache;
 mod chunks;
 mod compile;

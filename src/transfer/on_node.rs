@@ -9,6 +9,7 @@ use super::{
 use crate::{
     runtime::Peer,
     sys::{
+        memory::Packing,
         mpi::{Loans, Queues},
         shm::Outbox,
     },
@@ -63,9 +64,10 @@ impl OnNode<'_, '_> {
             Push::Pack(route, readers) => {
                 let chunks = &plan.sends.all[*route].chunks;
                 let chunk = chunks.at(at)?;
-                let (bytes, run_bytes) = (chunk.bytes(), chunk.pieces[0].copy.run_bytes());
+                let run_bytes = chunk.pieces[0].copy.run_bytes();
+                let how = Packing { run_bytes, may_stream: !plan.only_gives };
                 (self.queues)
-                    .push(readers, outbox, bytes, run_bytes, |packed| chunk.pack(arrays, packed))
+                    .push(readers, outbox, chunk.bytes(), how, |packed| chunk.pack(arrays, packed))
                     .then(|| unless_over(chunks, chunk.next))
             }
             &Push::Lend(end) => {

@@ -46,6 +46,8 @@ pub struct CompiledPlan {
     pub(super) neighbors: Vec<&'static Peer>,
     /// For a combine: the receives, in the order in which they count.
     pub(super) order: Vec<usize>,
+    /// Whether this rank has no destination, as in a gather, whose root is then the busy one.
+    pub(super) only_gives: bool,
     pub(super) bytes_sent: usize,
     /// About how much memory all this takes.
     pub(super) bytes: usize,
@@ -114,13 +116,18 @@ impl CompiledPlan {
             })
     }
 
-    #[inline]
-    pub(super) fn bind<'a>(&'a self, arrays: &[Endpoints<'a>]) -> PerArray<Ends<'a>> {
-        let mut bound = SmallVec::new();
+    /// Gives `work` the memory of arrays that the plan [`fits`](Self::fits).
+    #[inline(always)]
+    pub(super) fn with_bound<'a, R>(
+        &'a self,
+        arrays: &[Endpoints<'a>],
+        work: impl FnOnce(&[Ends<'a>]) -> R,
+    ) -> R {
+        let mut bound = PerArray::new();
         for (known, ends) in self.arrays.iter().zip(arrays) {
             let bind = |end: usize| ends[end].view.bind(&known[end].0).expect("the plan fits");
             bound.push([bind(0), bind(1)]);
         }
-        bound
+        work(&bound)
     }
 }

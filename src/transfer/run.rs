@@ -2,6 +2,7 @@
 
 use super::{
     Endpoints, PerArray,
+    attached::Attached,
     chunks::{Cursor, DESTINATION, Ends, SOURCE},
     messages::MessageStream,
     on_node::OnNode,
@@ -12,13 +13,11 @@ use crate::{
     error::Result,
     runtime::{Attachments, Call, Expected, NeighborCheck, Peer, Tag, Team},
     sys::{
-        memory::{Buffer, Combiner, Memory},
+        memory::Combiner,
         mpi::{Requests, environment::abort_on_unwind},
         shm::Outbox,
     },
 };
-use smallvec::SmallVec;
-use std::cell::RefCell;
 
 /// One run of a plan. MPI may work on memory that is borrowed for `'a`.
 struct Run<'r, 'a> {
@@ -69,35 +68,23 @@ impl CompiledPlan {
         arrays: &[Endpoints<'a>],
         combine: Option<Combiner>,
     ) -> Result<()> {
-        let (context, ends) = (self.context, &self.bind(arrays));
-        let target = Target { plan: self, arrays: ends, combine };
-        let attached = Attached { plan: self, arrays: ends, kept: RefCell::default() };
-        let has_attached = !(self.sends.attached.is_empty() && self.receives.attached.is_empty());
-        let attachments = has_attached.then_some(&attached as &dyn Attachments);
-        let agreement = team.map(|team| team.propose(call, attachments)).transpose()?;
-        self.with_run(Tag::Data, |run| {
-            self.with_queues(target, arrays, |on_node| {
-                if let Some(agreement) = agreement {
-                    // The first data travels while the headers do.
-                    run.sends.post(context.network(), ends, ends);
-                    on_node.map(|node| node.push(&mut run.state.pushes, Outbox::Early, |_| true));
-                    agreement.decide(|| {
-                        on_node.inspect(|node| node.queues.retract());
-                        let receivers = run.sends.peers_in_flight().into_iter();
-                        context.retract(call, receivers, || run.sends.have_left());
-                    })?;
-                    on_node.inspect(|node| node.queues.confirm());
-                }
-                run.begin_writing(target);
-                for (route, packed) in attached.kept.borrow_mut().drain(..) {
-                    run.state.arrivals.deliver(target, route, Cursor::default(), &packed);
-                }
-                while !run.is_done(on_node) {
-                    context.wait_until(call, || {
-                        run.step(target, ends, on_node) || run.is_done(on_node)
-                    });
-                }
-                Ok(())
+        self.with_bound(arrays, |ends| {
+            let target = Target { plan: self, arrays: ends, combine };
+            self.with_run(Tag::Data, |run| {
+                self.with_queues(target, arrays, |on_node| {
+                    if let Some(team) = team {
+                        run.agree(call, team, ends, on_node)?;
+                    }
+                    run.begin_writing(target);
+                    while !run.is_done(on_node) {
+                        if !run.step(target, ends, on_node) {
+                            self.context.wait_until(call, || {
+                                run.step(target, ends, on_node) || run.is_done(on_node)
+                            });
+                        }
+                    }
+                    Ok(())
+                })
             })
         })
     }
@@ -110,11 +97,14 @@ impl CompiledPlan {
         arrays: &[Endpoints<'a>],
         combine: Option<Combiner>,
     ) {
-        let (check, ends) = (NeighborCheck::new(team, call), &self.bind(arrays));
-        self.with_run(Tag::Halo(call.digest), |run| {
-            run.start_exchange(&check, ends, ends);
-            run.finish_exchange(&check, Target { plan: self, arrays: ends, combine }, arrays, ends);
-        });
+        let check = NeighborCheck::new(team, call);
+        self.with_bound(arrays, |ends| {
+            let target = Target { plan: self, arrays: ends, combine };
+            self.with_run(Tag::Halo(call.digest), |run| {
+                run.start_exchange(&check, ends, ends);
+                run.finish_exchange(&check, target, arrays, ends);
+            })
+        })
     }
 
     /// [`exchange`](Self::exchange), with `work` running while messages travel. Meanwhile only our
@@ -130,27 +120,55 @@ impl CompiledPlan {
     ) -> R {
         let check = NeighborCheck::new(team, call);
         self.with_run(Tag::Halo(call.digest), |run| {
-            run.start_exchange(&check, &self.bind(&endpoints(owner)), &[]);
+            self.with_bound(&endpoints(owner), |ends| run.start_exchange(&check, ends, &[]));
             // On a node the cores do the copying, so nothing is gained by starting it early.
             let result = check.while_open(&self.neighbors, || work(owner));
             let arrays = endpoints(owner);
-            let target = Target { plan: self, arrays: &self.bind(&arrays), combine: None };
-            run.finish_exchange(&check, target, &arrays, &[]);
+            self.with_bound(&arrays, |ends| {
+                let target = Target { plan: self, arrays: ends, combine: None };
+                run.finish_exchange(&check, target, &arrays, &[]);
+            });
             result
         })
     }
 }
 
 impl<'a> Run<'_, 'a> {
+    /// Agrees with the team. The first data travels while the headers do.
+    #[inline]
+    fn agree(
+        &mut self,
+        call: &Call,
+        team: &Team,
+        arrays: &[Ends<'a>],
+        on_node: Option<&OnNode>,
+    ) -> Result<()> {
+        let (plan, State { pushes, attached: kept, .. }) = (self.plan, &mut *self.state);
+        let has_attached = !(plan.sends.attached.is_empty() && plan.receives.attached.is_empty());
+        let mut attached = Attached { plan, arrays, kept };
+        let attachments = has_attached.then_some(&mut attached as &mut dyn Attachments);
+        let send_ahead = |sends: &mut MessageStream<'_, 'a>| {
+            sends.post(plan.context.network(), arrays, arrays);
+            on_node.map(|node| node.push(pushes, Outbox::Early, |_| true));
+        };
+        let retract = |sends: &mut MessageStream| {
+            on_node.inspect(|node| node.queues.retract());
+            plan.context.retract(call, sends.peers_in_flight().into_iter(), || sends.have_left());
+        };
+        team.agree_while(call, attachments, &mut self.sends, send_ahead, retract)?;
+        on_node.inspect(|node| node.queues.confirm());
+        Ok(())
+    }
+
     /// Posts everything that goes between nodes.
+    #[inline]
     fn start_exchange(&mut self, check: &NeighborCheck, arrays: &[Ends], lasting: &[Ends<'a>]) {
         let plan = self.plan;
         let expect = |&peer: &&'static Peer| peer.node_rank.is_none().then(|| check.expect(peer));
         self.state.expected.extend(plan.neighbors.iter().map(expect));
         self.receives.post(plan.context.network(), arrays, lasting);
-        let attached = Attached { plan, arrays, kept: RefCell::default() };
         for peer in plan.neighbors.iter().filter(|peer| peer.node_rank.is_none()) {
-            attached.send(check, peer);
+            plan.send_header(check, peer, arrays);
         }
         self.sends.post(plan.context.network(), arrays, lasting);
     }
@@ -164,30 +182,32 @@ impl<'a> Run<'_, 'a> {
         lasting: &[Ends<'a>],
     ) {
         let plan = self.plan;
-        let attached = Attached { plan, arrays: target.arrays, kept: RefCell::default() };
         for (&peer, expected) in plan.neighbors.iter().zip(&mut self.state.expected) {
             if peer.node_rank.is_some() {
                 *expected = Some(check.expect(peer));
-                attached.send(check, peer);
+                plan.send_header(check, peer, target.arrays);
             }
         }
         plan.with_queues(target, arrays, |on_node| {
             if let Some(node) = on_node {
-                while node.push(&mut self.state.pushes, Outbox::Early, |_| true) {}
+                node.push(&mut self.state.pushes, Outbox::Early, |_| true);
                 // A difference ends the job, so nothing is ever retracted.
                 node.queues.confirm();
             }
             self.begin_writing(target);
-            loop {
-                let missing = self.state.expected.iter().flatten().next().map(Expected::awaited);
-                if missing.is_none() && self.is_done(on_node) {
-                    break check.finish();
+            let step = |run: &mut Self| {
+                run.step(target, lasting, on_node) | run.check_headers(check, target)
+            };
+            while self.state.expected.iter().any(Option::is_some) || !self.is_done(on_node) {
+                if step(self) {
+                    continue;
                 }
+                let missing = self.state.expected.iter().flatten().next().map(Expected::awaited);
                 check.wait_until(missing, || {
-                    self.check_headers(check, target) | self.step(target, lasting, on_node)
-                        || (missing.is_none() && self.is_done(on_node))
+                    step(self) || (missing.is_none() && self.is_done(on_node))
                 });
             }
+            check.finish();
         });
     }
 
@@ -206,18 +226,13 @@ impl<'a> Run<'_, 'a> {
         has_moved
     }
 
-    /// This rank's own cells are combined before any other's.
+    /// This rank's own cells are combined before any other's. Then comes what the agreement brought.
     #[inline]
     fn begin_writing(&mut self, target: Target) {
-        while target.combine.is_some() && self.step_local(target) {}
-    }
-
-    #[inline]
-    fn step_local(&mut self, target: Target) -> bool {
-        let Some(chunk) = self.plan.local.at(self.state.local) else { return false };
-        chunk.apply(target.combine, |array| target.arrays[array]);
-        self.state.local = chunk.next;
-        true
+        while target.combine.is_some() && target.step_local(&mut self.state.local) {}
+        while let Some((route, packed)) = self.state.attached.pop() {
+            self.state.arrivals.deliver(target, route, Cursor::default(), &packed);
+        }
     }
 
     /// Does what can be done without waiting, and tells whether that was anything. The kinds of
@@ -225,7 +240,7 @@ impl<'a> Run<'_, 'a> {
     /// rows are written while those rows are in the cache.
     #[inline]
     fn step(&mut self, target: Target, lasting: &[Ends<'a>], on_node: Option<&OnNode>) -> bool {
-        let State { pushes, pops, expected, arrivals, .. } = &mut *self.state;
+        let State { local, pushes, pops, expected, arrivals, .. } = &mut *self.state;
         let (plan, network, mut has_moved) = (self.plan, self.plan.context.network(), false);
         if !self.receives.is_done() {
             has_moved |= (self.receives)
@@ -236,15 +251,15 @@ impl<'a> Run<'_, 'a> {
             has_moved |= self.sends.finish_oldest(|_, _, _| ());
             has_moved |= self.sends.post(network, target.arrays, lasting);
         }
-        if let Some(node) = on_node {
-            let is_checked = |peer: &Peer| {
-                let index = plan.neighbors.binary_search_by_key(&peer.world_rank, |p| p.world_rank);
-                index.ok().is_none_or(|index| expected[index].is_none())
-            };
-            has_moved |= node.push(pushes, Outbox::Agreed, is_checked);
-            has_moved |= node.pop(pops, arrivals, is_checked);
-        }
-        has_moved | self.step_local(target)
+        let Some(node) = on_node else { return has_moved | target.step_local(local) };
+        let is_checked = |peer: &Peer| {
+            let index = plan.neighbors.binary_search_by_key(&peer.world_rank, |p| p.world_rank);
+            index.ok().is_none_or(|index| expected[index].is_none())
+        };
+        // The local copy fills the time in which a peer's chunk is on its way.
+        has_moved |= node.push(pushes, Outbox::Agreed, is_checked);
+        has_moved |= target.step_local(local);
+        has_moved | node.pop(pops, arrivals, is_checked)
     }
 
     #[inline]
@@ -255,43 +270,5 @@ impl<'a> Run<'_, 'a> {
             && self.receives.is_done()
             && pushes.iter().chain(pops).all(Option::is_none)
             && on_node.is_none_or(|node| node.loans.are_returned())
-    }
-}
-
-/// The routes that travel with headers.
-struct Attached<'r> {
-    plan: &'r CompiledPlan,
-    arrays: &'r [Ends<'r>],
-    /// What has come, by route. An agreement among 2²⁰ ranks has about this many partners.
-    kept: RefCell<SmallVec<[(usize, Buffer); 20]>>,
-}
-
-impl Attached<'_> {
-    #[inline]
-    fn send(&self, check: &NeighborCheck, to: &Peer) {
-        check.send(to, self.bytes_for(to), |room| self.pack(to, room));
-    }
-
-    fn chunk_for(&self, to: &Peer) -> Option<super::chunks::Chunk<'_>> {
-        let sends = &self.plan.sends;
-        sends.all[sends.attached_for(to)?].chunks.at(Cursor::default())
-    }
-}
-
-impl Attachments for Attached<'_> {
-    fn bytes_for(&self, to: &Peer) -> usize {
-        self.chunk_for(to).map_or(0, |chunk| chunk.bytes())
-    }
-
-    fn pack(&self, to: &Peer, room: &mut [u8]) {
-        if let Some(chunk) = self.chunk_for(to) {
-            chunk.pack(self.arrays, Memory::writing(room));
-        }
-    }
-
-    fn keep(&self, from: &Peer, data: Buffer) {
-        self.kept
-            .borrow_mut()
-            .extend(self.plan.receives.attached_for(from).map(|route| (route, data)));
     }
 }

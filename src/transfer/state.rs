@@ -18,6 +18,8 @@ pub struct State {
     pub pops: Vec<Option<Cursor>>,
     /// For each neighbour, the header that has yet to come.
     pub expected: Vec<Option<Expected>>,
+    /// The routes that came with an agreement, and are not yet written.
+    pub attached: Vec<(usize, Buffer)>,
     pub arrivals: Arrivals,
 }
 
@@ -30,7 +32,7 @@ thread_local! {
 
 impl State {
     /// Lends `work` the state of a run that has not begun.
-    #[inline]
+    #[inline(always)]
     pub fn with<R>(plan: &CompiledPlan, work: impl FnOnce(&mut Self) -> R) -> R {
         let mut state = IDLE.with(|idle| idle.borrow_mut().pop()).unwrap_or_default();
         state.local = Cursor::default();
@@ -41,6 +43,7 @@ impl State {
         state.pushes.clear();
         state.pops.clear();
         state.expected.clear();
+        state.attached.clear();
         IDLE.with(|idle| idle.borrow_mut().push(state));
         result
     }
@@ -52,6 +55,17 @@ pub struct Target<'r, 'a> {
     pub plan: &'r CompiledPlan,
     pub arrays: &'r [Ends<'a>],
     pub combine: Option<Combiner<'r>>,
+}
+
+impl Target<'_, '_> {
+    /// Copies or combines the next chunk of this rank's own cells, unless there is none.
+    #[inline]
+    pub fn step_local(&self, at: &mut Cursor) -> bool {
+        let Some(chunk) = self.plan.local.at(*at) else { return false };
+        chunk.apply(self.combine, |array| self.arrays[array]);
+        *at = chunk.next;
+        true
+    }
 }
 
 /// Writes chunks as they arrive. Those to be combined wait for their turn in our own buffers, so

@@ -11,6 +11,10 @@ mod weakening;
 #[path = "../../src/sys/shm/chunks.rs"]
 mod chunks;
 #[path = "../../src/sys/shm/headers.rs"]
+#[allow(dead_code, reason = "the models leave out prefetching")]
 mod headers;
 #[path = "../../src/sys/shm/ring.rs"]
 mod ring;
+
+/// A hint to the processor, which means nothing in the memory model.
+fn prefetch_for_write<T>(_: &T) {}

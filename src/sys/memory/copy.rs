@@ -137,7 +137,7 @@ impl StridedCopy {
     }
 
     /// Where a slab starts in the source, or in the destination, once it is shown to lie in there.
-    #[inline]
+    #[inline(always)]
     pub(in crate::sys) fn start(
         &self,
         slab: usize,
@@ -146,24 +146,34 @@ impl StridedCopy {
     ) -> *mut u8 {
         assert!(slab < self.slabs());
         let end = usize::from(is_destination);
-        let (mut offset, mut rest) = (self.offsets[end], slab);
-        let packed_len = (offset as usize).saturating_add(self.bytes(slab));
+        let packed_len = (self.offsets[end] as usize).saturating_add(self.bytes(slab));
+        let offset = self.offsets[end] + if slab > 0 { self.slab_offset(slab, end) } else { 0 };
+        let array = self.pattern.arrays[end].as_deref();
+        memory.first(array, packed_len, is_destination).wrapping_offset(offset)
+    }
+
+    /// The bytes from the first slab to this one, at one end.
+    fn slab_offset(&self, slab: usize, end: usize) -> isize {
+        let (mut offset, mut rest) = (0, slab);
         for step in self.pattern.steps.iter().rev() {
             offset += (rest % step.len) as isize * [step.from, step.to][end];
             rest /= step.len;
         }
-        let array = self.pattern.arrays[end].as_deref();
-        memory.first(array, packed_len, is_destination).wrapping_offset(offset)
+        offset
     }
 
     /// Copies one slab.
     #[inline]
     pub fn run(&self, slab: usize, from: Memory, to: Memory) {
-        let kernel = self.loops(slab).kernels[usize::from(to.bypasses_cache)];
-        let (loops, from, to) =
-            (self.loops(slab), self.start(slab, from, false), self.start(slab, to, true));
+        let loops = self.loops(slab);
+        let kernel = loops.kernels[usize::from(to.bypasses_cache)];
+        let (from, to) = (self.start(slab, from, false), self.start(slab, to, true));
         // SAFETY: both boxes lie in their memory, and the loops visit exactly one slab of them.
-        repeat(&loops.outer, from, to, &|from, to| unsafe { kernel(&loops.plane, from, to) });
+        let copy_plane = |from, to| unsafe { kernel(&loops.plane, from, to) };
+        match &loops.outer[..] {
+            [] => copy_plane(from, to),
+            outer => repeat(outer, from, to, &copy_plane),
+        }
     }
 
     /// Combines one slab into the destination, in logical order.

@@ -25,6 +25,8 @@ const MOST_TIMED: usize = 64 << 10;
 const CHUNKS_PER_TRIAL: u32 = 64;
 /// Shorter runs are put together in a buffer first, since partly written lines are slow both ways.
 const SHORTEST_DIRECT_RUN: usize = 512;
+/// A chunk this small is put together in the first-level cache, from which `memcpy` is fastest.
+const SMALL_CHUNK: usize = 24 << 10;
 /// Chunks this large belong to long transfers, in which `memcpy` falls behind wherever our loops do.
 const LARGE_CHUNK: usize = 128 << 10;
 /// No core reads from memory much faster than this.
@@ -50,20 +52,32 @@ struct Choice {
     until_trial: Cell<u32>,
 }
 
+/// How a chunk is to be written.
+#[derive(Clone, Copy)]
+pub struct Packing {
+    /// How many bytes are copied at a time.
+    pub run_bytes: usize,
+    /// Streaming saves the writer time at the reader's cost, so it is not for a writer with time to spare.
+    pub may_stream: bool,
+}
+
 impl Handover {
-    /// Has `pack`, which copies `run_bytes` at a time, fill `place`.
+    /// Has `pack` fill `place`.
     #[inline]
-    pub fn write(&self, place: &mut [u8], run_bytes: usize, pack: impl FnOnce(Memory)) {
+    pub fn write(&self, place: &mut [u8], how: Packing, pack: impl FnOnce(Memory)) {
+        let Packing { run_bytes, may_stream } = how;
         if place.len() < LEAST_STREAMED {
             return pack(Memory::writing(place));
         }
-        let is_direct = run_bytes >= SHORTEST_DIRECT_RUN;
+        let wants_memcpy = place.len() <= SMALL_CHUNK || !may_stream;
+        let is_direct = run_bytes >= if wants_memcpy { LONG_RUN } else { SHORTEST_DIRECT_RUN };
         let written_run = if is_direct { run_bytes } else { place.len() };
         let by_memcpy = written_run >= LONG_RUN && place.len() < LARGE_CHUNK;
         let choice = &self.choices[usize::from(by_memcpy)];
-        let is_trial = place.len() >= LEAST_TIMED && choice.is_trial_due();
+        let streams = || may_stream && choice.streams.get();
+        let is_trial = may_stream && place.len() >= LEAST_TIMED && choice.is_trial_due();
         if is_direct && !is_trial {
-            return pack(Memory::writing(place).bypassing_cache(choice.streams.get()));
+            return pack(Memory::writing(place).bypassing_cache(streams()));
         }
         let kept = self.scratch.take().filter(|scratch| scratch.len() >= place.len());
         let mut scratch =
@@ -76,7 +90,7 @@ impl Handover {
             choice.try_both_ways(&packed[..timed], &mut place[..timed], run_bytes);
         }
         if timed < place.len() {
-            copy_in_runs(&packed[timed..], &mut place[timed..], packed.len(), choice.streams.get());
+            copy_in_runs(&packed[timed..], &mut place[timed..], packed.len(), streams());
         }
         self.scratch.set(Some(scratch));
     }

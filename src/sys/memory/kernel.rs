@@ -247,6 +247,18 @@ unsafe fn transpose_by_lines<const N: usize>(plane: &Plane, from: *const u8, to:
     }
 }
 
+/// Starts to take a cache line from other cores, ahead of a store. A store that has to do so itself
+/// holds up all later ones.
+#[inline]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+pub fn prefetch_for_write<T>(place: &T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch changes no memory, and every x86-64 processor takes this one.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) place, options(nostack, readonly, preserves_flags));
+    }
+}
+
 /// Runs `work` with AVX2 if the processor has it. Only code that is inlined into `work` gains, so
 /// mark the closure `#[inline(always)]`.
 #[inline(always)]

@@ -14,6 +14,6 @@ pub use allocation::{Unfilled, online_cores, zeroed_vec};
 pub use buffer::{Buffer, Pool};
 pub use combine::{Combiner, elementwise};
 pub use copy::{End, Patterns, StridedCopy};
-pub use handover::Handover;
+pub use handover::{Handover, Packing};
 pub use kernel::vectorized;
 pub use view::{Cells, Memory, RawView, Strides};

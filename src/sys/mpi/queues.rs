@@ -2,7 +2,7 @@
 
 use super::{Window, environment};
 use crate::sys::{
-    memory::{Handover, Memory, Strides},
+    memory::{Handover, Memory, Packing, Strides},
     shm::{ChunkQueues, Entry, HeaderSlots, Outbox, Sizes},
 };
 use std::{cell::RefCell, marker::PhantomData, slice, sync::atomic::AtomicU64};
@@ -77,21 +77,21 @@ impl Queues {
         &self.headers
     }
 
-    /// Has `pack`, which copies `run_bytes` at a time, fill `bytes` for all of `peers`, unless the outbox is full.
+    /// Has `pack` fill `bytes` for all of `peers`, unless the outbox is full.
     #[inline]
     pub fn push(
         &self,
         peers: &[usize],
         outbox: Outbox,
         bytes: usize,
-        run_bytes: usize,
+        how: Packing,
         pack: impl FnOnce(Memory<'_>),
     ) -> bool {
         self.chunks.push(peers, outbox, bytes, |place| {
             let first = self.outboxes[self.window.me].wrapping_add(place.start);
             // SAFETY: the queues gave out this part of our outbox, whose last readers are done.
             let place = unsafe { slice::from_raw_parts_mut(first, place.len()) };
-            self.handover.write(place, run_bytes, pack);
+            self.handover.write(place, how, pack);
         })
     }
 

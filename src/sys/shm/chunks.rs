@@ -6,6 +6,7 @@ use super::{
         AtomicU64,
         Ordering::{Acquire, Relaxed, Release},
     },
+    prefetch_for_write,
     ring::{LINE, Ring},
 };
 use std::{
@@ -124,6 +125,9 @@ impl<'a> ChunkQueues<'a> {
         }) else {
             return false;
         };
+        for &peer in peers {
+            prefetch_for_write(self.slot(peer, self.me, self.counts[peer].pushed.get() + 1));
+        }
         fill(place.start..place.start + bytes);
         let entry = (place.start as u64) << LENGTH_BITS | bytes as u64;
         for &peer in peers {

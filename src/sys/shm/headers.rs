@@ -9,8 +9,10 @@ use super::{
         AtomicU64,
         Ordering::{Acquire, Relaxed, Release},
     },
+    prefetch_for_write,
     ring::LINE,
 };
+use std::ops::Range;
 
 /// A slot's first word holds its sequence number above the payload's length.
 const LENGTH_BITS: u32 = 16;
@@ -42,6 +44,13 @@ impl<'a> HeaderSlots<'a> {
     fn slot(&self, reader: usize, writer: usize, sequence: u64) -> &'a [AtomicU64] {
         let index = 2 * writer + sequence as usize % 2;
         &self.inboxes[reader][index * self.slot_words..][..self.slot_words]
+    }
+
+    /// Starts to fetch some bytes of the slot for our header number `sequence`, to write them.
+    #[inline]
+    pub fn prefetch(&self, peer: usize, sequence: u64, bytes: Range<usize>) {
+        let slot = self.slot(peer, self.me, sequence);
+        bytes.step_by(LINE).for_each(|byte| prefetch_for_write(&slot[byte / 8]));
     }
 
     /// Sends our header number `sequence` to `peer`, counted from 1.

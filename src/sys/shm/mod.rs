@@ -10,5 +10,7 @@ mod ring;
 
 pub use chunks::{ChunkQueues, Entry, Outbox, Sizes};
 pub use headers::HeaderSlots;
+pub use ring::LINE;
 
+use super::memory::kernel::prefetch_for_write;
 use std::sync::atomic;

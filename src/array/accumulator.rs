@@ -155,16 +155,21 @@ fn split(value: f64) -> (usize, u64) {
 /// have at most 42 bits, and so do the lower ones if the exponents differ by at most 32. So neither
 /// sum rounds, in any order, and both can be taken in vectors.
 fn as_two_sums(values: &[f64]) -> Option<[f64; 2]> {
+    // Values of many sizes mostly show in the first few.
+    greatest_of_like_exponents(&values[..values.len().min(8)])?;
+    let greatest = greatest_of_like_exponents(values)?;
     let (batch, add) = (&[[values]], |a, b| a + b);
-    // These may overlook a NaN, but then it shows in the sums.
-    let greatest = in_lanes(batch, |[x]| x.abs(), |a, b| if a > b { a } else { b });
-    let unless_zero = |[x]: [f64; 1]| if x == 0.0 { f64::INFINITY } else { x.abs() };
-    let least = in_lanes(batch, unless_zero, |a, b| if a < b { a } else { b });
-    let (least, greatest) = (exponent(least), exponent(greatest));
-    if greatest > least + 32 || greatest + 11 >= EXPONENT_OF_INFINITY {
-        return None;
-    }
     let large = 1.5 * power_of_two(greatest as i32 + 11 - 1023);
     let upper = move |x: f64| (x + large) - large;
     Some([in_lanes(batch, move |[x]| upper(x), add), in_lanes(batch, move |[x]| x - upper(x), add)])
+}
+
+/// The greatest exponent, if the others are close enough to it for [`as_two_sums`]. This may overlook a
+/// NaN, which then shows in the sums.
+fn greatest_of_like_exponents(values: &[f64]) -> Option<u32> {
+    let greatest = in_lanes(&[[values]], |[x]| x.abs(), |a, b| if a > b { a } else { b });
+    let unless_zero = |[x]: [f64; 1]| if x == 0.0 { f64::INFINITY } else { x.abs() };
+    let least = in_lanes(&[[values]], unless_zero, |a, b| if a < b { a } else { b });
+    let (least, greatest) = (exponent(least), exponent(greatest));
+    (greatest <= least + 32 && greatest + 11 < EXPONENT_OF_INFINITY).then_some(greatest)
 }

@@ -4,7 +4,7 @@ use super::{
     DistArray, Float, Layout,
     accumulator::{Accumulator, Packed},
     dot::{Operand, reduce_pair},
-    pairwise::for_each_batch,
+    pairwise::{LONG_BATCH, for_each_batch},
 };
 use crate::{
     error::Result,
@@ -83,20 +83,14 @@ fn add_terms<T: Float, D: Dimension, const N: usize>(
     for (part, sum) in sums.iter_mut().enumerate().take(size_of::<T>() / size_of::<T::Real>()) {
         // Terms are collected across runs, since a full group is the cheapest to add.
         let (mut group, mut len) = ([0.0; Accumulator::GROUP], 0);
-        for_each_batch(views.clone(), |batch| {
+        for_each_batch(views.clone(), LONG_BATCH, |batch| {
             for mut run in batch.iter().copied() {
                 while !run[0].is_empty() {
                     let count = run[0].len().min(group.len() - len);
-                    let (room, cells) =
-                        (&mut group[len..len + count], run.map(|run| &run[..count]));
+                    let room = &mut group[len..len + count];
                     vectorized(
                         #[inline(always)]
-                        || {
-                            for (at, slot) in room.iter_mut().enumerate() {
-                                let [re, im] = term(from_fn(|n| cells[n][at])).parts();
-                                *slot = if part == 0 { re } else { im };
-                            }
-                        },
+                        || write_terms(room, run, part, &term),
                     );
                     (run, len) = (run.map(|run| &run[count..]), (len + count) % group.len());
                     if len == 0 {
@@ -108,6 +102,22 @@ fn add_terms<T: Float, D: Dimension, const N: usize>(
         sum.add_all(&group[..len]);
     }
     sums.map(Accumulator::pack)
+}
+
+/// Writes the real or the imaginary part of each term. With the slices as plain arguments, the compiler
+/// knows that they do not overlap, and uses vectors.
+#[inline(always)]
+fn write_terms<T: Float, const N: usize>(
+    room: &mut [f64],
+    cells: [&[T]; N],
+    part: usize,
+    term: &impl Fn([T; N]) -> T,
+) {
+    let cells = cells.map(|cells| &cells[..room.len()]);
+    for (at, slot) in room.iter_mut().enumerate() {
+        let [re, im] = term(from_fn(|n| cells[n][at])).parts();
+        *slot = if part == 0 { re } else { im };
+    }
 }
 
 fn join(a: Sums, b: Sums) -> Sums {

@@ -9,15 +9,18 @@ use std::{array::from_fn, slice};
 /// Cells that lie side by side in memory, at the same indices of `N` arrays. It is never empty.
 pub type Run<'a, T, const N: usize> = [&'a [T]; N];
 
+/// The cells of a batch where nothing rounds. An integer sum can take no more at once.
+pub const LONG_BATCH: usize = 32 << 10;
+
 /// Hands `visit` all cells of some views of one shape, which is not empty, in batches of runs of one
-/// length. A batch is short enough that rounding does not build up within it.
+/// length, with at most `most_cells` in each.
 #[inline]
 pub fn for_each_batch<T, D: Dimension, const N: usize>(
     mut views: [ArrayView<'_, T, D>; N],
+    most_cells: usize,
     mut visit: impl FnMut(&[Run<T, N>]),
 ) {
     const MOST_RUNS: usize = 64;
-    let most_cells = ((32 << 10) / size_of::<T>()).max(8 << 10);
     let mut visit_long = |run: Run<T, N>| {
         for start in (0..run[0].len()).step_by(most_cells) {
             visit(&[run.map(|cells| &cells[start..cells.len().min(start + most_cells)])]);
@@ -74,7 +77,8 @@ fn for_each_run<'a, T, D: Dimension, const N: usize>(
     }
 }
 
-/// Turns each batch into a partial result, and joins those as a balanced tree.
+/// Turns each batch into a partial result, and joins those as a balanced tree. A batch is short enough
+/// that rounding does not build up within it.
 #[inline]
 pub fn pairwise<T, D: Dimension, A, const N: usize>(
     views: [ArrayView<'_, T, D>; N],
@@ -83,7 +87,8 @@ pub fn pairwise<T, D: Dimension, A, const N: usize>(
 ) -> A {
     // There is one subtree for each bit of `count` that is set, and they join as those bits carry.
     let (mut subtrees, mut count) = (SmallVec::<[A; 16]>::new(), 0usize);
-    for_each_batch(views, |batch| {
+    let most_cells = (LONG_BATCH / size_of::<T>()).max(8 << 10);
+    for_each_batch(views, most_cells, |batch| {
         let mut total = of_batch(batch);
         for _ in 0..count.trailing_ones() {
             total = join(subtrees.pop().expect("a subtree for this bit"), total);

@@ -111,11 +111,14 @@ impl Nodes {
         let buffers =
             on_root(parent, root, result, mine.len()).and_then(|result| Ok((flat(&mine)?, result)));
         let (mine, result) = parent.own_part(&call, buffers)?;
+        if self.reduces_unchecked(&mine, op) {
+            return self.reduce_in_levels(&call, self.begin(&call)?, &mine, result, op, root);
+        }
         match parent.agree_on_reduction(&call, &mine, op, Reduce::To(root))?.bytes() {
             Some(total) if parent.rank() == root => result.copy_from_slice(cast_slice(total)),
             Some(_) => {}
             None if self.reduces_in_levels(op) => {
-                self.reduce_in_levels(&call, &mine, result, op, root)?
+                self.reduce_in_levels(&call, None, &mine, result, op, root)?
             }
             None => parent.unchecked().reduce(Some(&mine), result, op, Reduce::To(root)),
         }
@@ -141,9 +144,14 @@ impl Nodes {
         let (parent, call) = (self.parent(), call!("Nodes::all_reduce", nodes, op, element, shape));
         let mut data = parent.own_part(&call, FlatMut::new(data))?;
         let values = data.values();
+        if self.reduces_unchecked(values, op) {
+            return self.all_reduce_in_levels(&call, self.begin(&call)?, values, op);
+        }
         match parent.agree_on_reduction(&call, values, op, Reduce::All)?.bytes() {
             Some(total) => values.copy_from_slice(cast_slice(total)),
-            None if self.reduces_in_levels(op) => self.all_reduce_in_levels(&call, values, op)?,
+            None if self.reduces_in_levels(op) => {
+                self.all_reduce_in_levels(&call, None, values, op)?
+            }
             None => parent.unchecked().reduce(None, values, op, Reduce::All),
         }
         Ok(())
@@ -159,5 +167,12 @@ impl Nodes {
     #[inline]
     fn goes_in_levels(&self, bytes: usize) -> bool {
         self.0.has_windows && bytes > self.parent().payload_limit()
+    }
+
+    /// Whether a reduction goes in levels with no check for overflow, so that its first data need
+    /// not wait for the agreement.
+    #[inline]
+    fn reduces_unchecked<T, R: Reduction<T>>(&self, values: &[T], op: R) -> bool {
+        R::EXACT.is_none() && self.reduces_in_levels(op) && self.goes_in_levels(size_of_val(values))
     }
 }

@@ -100,7 +100,7 @@ impl Nodes {
     }
 
     /// The team that has yet to agree on `call`. On one node the first data does not wait for that.
-    fn begin(&self, call: &Call) -> Result<Option<&Team>> {
+    pub(super) fn begin(&self, call: &Call) -> Result<Option<&Team>> {
         self.parent().context().check_running()?;
         let team = self.parent().team();
         if self.count() == 1 { Ok(Some(team)) } else { team.agree(call, Ok(None)) }
@@ -152,20 +152,22 @@ impl Nodes {
         if local_rank < owners { even_range(segment.len(), owners, local_rank) } else { 0..0 }
     }
 
-    /// For ranks that have agreed. Each rank reduces a share, on its node and then with its peers,
-    /// and all ranks of the node read it.
+    /// Each rank reduces a share, on its node and then with its peers, and all ranks of the node
+    /// read it.
     pub(super) fn all_reduce_in_levels<T: Pod, R: Reduction<T>>(
         &self,
         call: &Call,
+        mut yet_to_agree: Option<&Team>,
         values: &mut [T],
         op: R,
     ) -> Result<()> {
         let combine = elementwise(|a, b| op.combine(a, b));
         for segment in values.chunks_mut(self.segment_len::<T>()) {
             let (len, share) = (segment.len(), self.own_share(segment));
-            let on_node = |segment: &mut [T], step, combine| {
+            let mut on_node = |segment: &mut [T], step, combine| {
                 let mut view = ArrayViewMut1::from(segment);
-                self.run(call, None, (step, len, 0), [RawView::writing(&mut view); 2], combine)
+                let views = [RawView::writing(&mut view); 2];
+                self.run(call, yet_to_agree.take(), (step, len, 0), views, combine)
             };
             on_node(segment, Step::Combine { to_start: false }, Some(&combine))?;
             if self.count() > 1 {
@@ -180,6 +182,7 @@ impl Nodes {
     pub(super) fn reduce_in_levels<T: Pod, R: Reduction<T>>(
         &self,
         call: &Call,
+        mut yet_to_agree: Option<&Team>,
         mine: &[T],
         result: &mut [T],
         op: R,
@@ -195,7 +198,7 @@ impl Nodes {
                 (ArrayView1::from(segment), ArrayViewMut1::<T>::from(cast_slice_mut(&mut partial)));
             let views = [RawView::reading(&from), RawView::writing(&mut to)];
             let step = (Step::Combine { to_start: true }, len, 0);
-            self.run(call, None, step, views, Some(&combine))?;
+            self.run(call, yet_to_agree.take(), step, views, Some(&combine))?;
 
             if self.count() > 1 {
                 let mut total = Buffer::new(Pool::Receives, partial.len());

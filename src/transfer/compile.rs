@@ -321,7 +321,7 @@ impl Compiler<'_> {
     fn local_cuts(&self, pieces: &[(usize, &Piece)]) -> ChunkSizes {
         let transposes = |[from, to]: &[Rc<Strides>; 2]| from.densest_axis() != to.densest_axis();
         let cuts = self.cuts_on_node(pieces);
-        let factor = if self.strides.iter().any(transposes) { 4 } else { 1 };
+        let factor = if self.strides.iter().any(transposes) { 12 } else { 1 };
         ChunkSizes { chunk_bytes: factor * cuts.chunk_bytes, ..cuts }
     }
 

@@ -247,13 +247,14 @@ impl Loops {
         let rows =
             across.map(|index| outer.remove(index)).or_else(|| outer.pop()).unwrap_or(Axis::SINGLE);
         let plane = Plane { rows, columns, run, is_transpose: across.is_some() };
-        Self {
-            in_order,
-            outer,
-            plane,
-            kernels: [bypass_cache, true].map(|bypass| kernel::choose(&plane, bypass)),
-            bytes,
-        }
+        let choose = |bypass| {
+            #[cfg(target_arch = "x86_64")]
+            if let Some(kernel) = super::transpose::choose(&plane, bypass) {
+                return kernel;
+            }
+            kernel::choose(&plane, bypass)
+        };
+        Self { in_order, outer, plane, kernels: [bypass_cache, true].map(choose), bytes }
     }
 }
 
@@ -265,15 +266,15 @@ mod tests {
 
     /// Rows of the destination start anywhere in a line, and are shorter or longer than a tile.
     #[test]
-    fn streamed_transposes_match_ndarray() {
+    fn transposes_match_ndarray() {
         let mut rng = fastrand::Rng::with_seed(2);
-        for run in [4, 8, 16].repeat(40) {
-            let (rows, columns, skipped) = (rng.usize(2..20), rng.usize(2..200), rng.usize(..64));
+        for run in [1, 2, 4, 8, 16].repeat(40) {
+            let (rows, columns, skipped) = (rng.usize(2..70), rng.usize(2..300), rng.usize(..64));
             let source = Array3::from_shape_simple_fn((columns, rows, run), || rng.u8(..));
             let from = source.view().permuted_axes([1, 0, 2]);
             let mut memory = vec![0; skipped + from.len()];
             let mut to = ArrayViewMut3::from_shape(from.dim(), &mut memory[skipped..]).unwrap();
-            copy_box(&from, &mut to, [0; 3], rng.usize(run..=2 * from.len()), true);
+            copy_box(&from, &mut to, [0; 3], rng.usize(run..=2 * from.len()), rng.bool());
             assert_eq!(to, from);
         }
     }

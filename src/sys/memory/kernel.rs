@@ -31,15 +31,6 @@ pub const LONG_RUN: usize = 4096;
 /// Short runs get fixed-size moves, since a call to `memcpy` would cost more than the copy.
 #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
 pub fn choose(plane: &Plane, bypass_cache: bool) -> Kernel {
-    #[cfg(target_arch = "x86_64")]
-    if bypass_cache && plane.is_transpose && plane.columns.to == plane.run as isize {
-        match plane.run {
-            4 => return transpose_by_lines::<4>,
-            8 => return transpose_by_lines::<8>,
-            16 => return transpose_by_lines::<16>,
-            _ => {}
-        }
-    }
     match plane.run {
         1 => exact::<1>,
         2 => exact::<2>,
@@ -184,66 +175,6 @@ unsafe fn by_lines<const STREAM: bool>(plane: &Plane, from: *const u8, to: *mut 
         if STREAM {
             _mm_sfence();
         }
-    }
-}
-
-/// Transposes into rows that are out of the cache. A chunk may have only a few cells for each row, so
-/// the processor cannot foresee the next line. Whole lines are therefore written without being read,
-/// and the lines at the ends are fetched some rows ahead.
-#[cfg(target_arch = "x86_64")]
-unsafe fn transpose_by_lines<const N: usize>(plane: &Plane, from: *const u8, to: *mut u8) {
-    use std::arch::x86_64::{
-        _MM_HINT_T0, _mm_loadu_si128, _mm_prefetch, _mm_sfence, _mm_stream_si128,
-    };
-    /// As many lines of the source as stay in the first-level cache.
-    const TILE: usize = 64;
-    const ROWS_AHEAD: isize = 16;
-    let Plane { rows, columns, .. } = *plane;
-    let per_line = 64 / N;
-    // SAFETY: a `Kernel` that is chosen for runs of `N` bytes, which follow each other in a row of
-    // the destination. Lines are stored at aligned addresses, and the fence orders streamed stores
-    // before any later one.
-    unsafe {
-        for first in (0..columns.len).step_by(TILE) {
-            for row in 0..rows.len as isize {
-                let (from, to) = (from.offset(row * rows.from), to.offset(row * rows.to));
-                let cell = |column: usize| from.offset(column as isize * columns.from);
-                let copy_cell = |column: usize| ptr::copy(cell(column), to.add(column * N), N);
-                let to_line = to.addr().wrapping_neg() % 64;
-                let head =
-                    if to_line % N == 0 { columns.len.min(to_line / N) } else { columns.len };
-                let tail = columns.len - (columns.len - head) % per_line;
-                if first == 0 {
-                    let ahead = to.wrapping_offset(ROWS_AHEAD * rows.to);
-                    _mm_prefetch::<_MM_HINT_T0>(ahead.cast());
-                    _mm_prefetch::<_MM_HINT_T0>(ahead.wrapping_add(columns.len * N - 1).cast());
-                    (0..head).chain(tail..columns.len).for_each(copy_cell);
-                }
-                // The source has too many streams for the processor. Each row fetches ahead in a few.
-                let mut column = first + row as usize % per_line;
-                while column < columns.len.min(first + TILE) {
-                    _mm_prefetch::<_MM_HINT_T0>(
-                        cell(column).wrapping_offset(ROWS_AHEAD * rows.from).cast(),
-                    );
-                    column += per_line;
-                }
-                let mut column = head + first;
-                while column < tail.min(head + first + TILE) {
-                    for _ in 0..4 {
-                        let mut bytes = [0u8; 16];
-                        for (index, place) in bytes.as_chunks_mut::<N>().0.iter_mut().enumerate() {
-                            *place = cell(column + index).cast::<[u8; N]>().read();
-                        }
-                        _mm_stream_si128(
-                            to.add(column * N).cast(),
-                            _mm_loadu_si128(bytes.as_ptr().cast()),
-                        );
-                        column += 16 / N;
-                    }
-                }
-            }
-        }
-        _mm_sfence();
     }
 }
 

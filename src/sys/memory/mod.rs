@@ -8,6 +8,8 @@ mod copy;
 mod handover;
 pub(super) mod kernel;
 pub(super) mod room;
+#[cfg(target_arch = "x86_64")]
+mod transpose;
 mod view;
 
 pub use allocation::{Unfilled, online_cores, zeroed_vec};

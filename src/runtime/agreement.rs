@@ -231,23 +231,30 @@ impl<'a> Agreement<'a> {
     fn finish_round(&mut self, round: &Round<&'static Peer>) {
         let mut own = self.value.take();
         for from in &round.parts {
-            let part = match from {
+            match from {
                 Some(from) => self.receive(from),
-                None => own.take(),
-            };
-            if let Some(part) = part {
-                self.add(part);
+                None => own.take().into_iter().for_each(|own| self.add(own)),
             }
         }
     }
 
-    /// Merges a peer's header into ours, and returns its value.
-    #[inline]
-    fn receive(&mut self, from: &'static Peer) -> Option<Buffer> {
-        let context = self.team.context();
-        let mut expected = self.posted.take().unwrap_or_else(|| context.expect_header(from));
-        let (header, value) =
-            context.wait(self.call, expected.awaited(), || context.poll_header(&mut expected));
+    /// Merges a peer's header and value into ours.
+    #[inline(always)]
+    fn receive(&mut self, from: &'static Peer) {
+        let (context, mut value) = (self.team.context(), None);
+        let mut on_node;
+        let expected = match from.node_rank {
+            Some(_) => {
+                on_node = context.expect_header(from);
+                &mut on_node
+            }
+            None => self.posted.as_mut().expect("a receive that was posted"),
+        };
+        if !context.has_header(expected) {
+            context
+                .wait(self.call, expected.awaited(), || context.has_header(expected).then_some(()));
+        }
+        let header = context.take_header(expected, |payload| value = Some(payload));
         if header.team != self.header.team {
             // The two calls have different members, so not everyone can be told.
             stop_at_odds(self.call, from);
@@ -255,9 +262,11 @@ impl<'a> Agreement<'a> {
         if !self.header.merge(&header) {
             self.header.flags |= FAILED;
         }
-        let Some(attachments) = &mut self.attachments else { return value };
-        attachments.keep(from, value?);
-        None
+        match (value, &mut self.attachments) {
+            (Some(data), Some(attachments)) => attachments.keep(from, data),
+            (Some(value), None) => self.add(value),
+            (None, _) => {}
+        }
     }
 
     #[inline]

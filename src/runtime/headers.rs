@@ -81,9 +81,6 @@ pub struct Expected {
     request: Option<Request>,
 }
 
-/// A header, and its payload unless that is empty.
-pub type Received = (Header, Option<Buffer>);
-
 impl Context {
     /// For a peer on the node, the payload is at most [`Self::slot_limit`] bytes.
     #[inline]
@@ -127,7 +124,7 @@ impl Context {
 
     /// Call this before sending the peer our own header. A rank that has its peer's header then
     /// knows that its own can be delivered, however long it is.
-    #[inline]
+    #[inline(always)]
     pub(super) fn expect_header(&self, from: &'static Peer) -> Expected {
         let request = from.node_rank.is_none().then(|| {
             let room = Buffer::new(Pool::Receives, Header::BYTES + Header::MOST_PAYLOAD);
@@ -137,26 +134,43 @@ impl Context {
     }
 
     #[inline]
-    pub(super) fn poll_header(&self, expected: &mut Expected) -> Option<Received> {
-        if let Some(node_rank) = expected.from.node_rank {
-            let queues = self.node.queues();
-            let slot = queues.headers().poll(node_rank, expected.sequence)?;
-            // The peer is done with the slot of our next header, which may well be as long as this.
-            let likely = 0..(Header::BYTES + slot.payload_len).min(8 * LINE);
-            queues.headers().prefetch(node_rank, expected.from.headers_sent.get() + 1, likely);
-            let mut payload = (slot.payload_len > 0).then(|| {
-                let mut payload = Buffer::new(Pool::Receives, self.slot_limit());
-                payload.keep(0..slot.payload_len);
-                payload
-            });
-            let words = slot.read(payload.as_deref_mut().unwrap_or_default());
-            return Some((Header::decode(words, expected.from).0, payload));
+    pub(super) fn has_header(&self, expected: &mut Expected) -> bool {
+        match expected.from.node_rank {
+            Some(node_rank) => {
+                self.node.queues().headers().poll(node_rank, expected.sequence).is_some()
+            }
+            None => expected.request.as_mut().is_some_and(Request::is_done),
         }
-        let mut message = expected.request.as_mut()?.take_buffer()?;
-        let words = pod_read_unaligned(&message[..size_of::<Words>()]);
-        let (header, payload_len) = Header::decode(words, expected.from);
-        message.keep(Header::BYTES..Header::BYTES + payload_len);
-        Some((header, (payload_len > 0).then_some(message)))
+    }
+
+    /// Reads a header that [has come](Self::has_header). `keep` gets its payload, unless that is empty.
+    #[inline(always)]
+    pub(super) fn take_header(&self, expected: &mut Expected, keep: impl FnOnce(Buffer)) -> Header {
+        let from = expected.from;
+        let Some(node_rank) = from.node_rank else {
+            let mut message =
+                expected.request.as_mut().and_then(Request::take_buffer).expect("a header");
+            let words = pod_read_unaligned(&message[..size_of::<Words>()]);
+            let (header, payload_len) = Header::decode(words, from);
+            if payload_len > 0 {
+                message.keep(Header::BYTES..Header::BYTES + payload_len);
+                keep(message);
+            }
+            return header;
+        };
+        let queues = self.node.queues();
+        let slot = queues.headers().poll(node_rank, expected.sequence).expect("a header");
+        // The peer is done with the slot of our next header, which may well be as long as this.
+        let likely = 0..(Header::BYTES + slot.payload_len).min(8 * LINE);
+        queues.headers().prefetch(node_rank, from.headers_sent.get() + 1, likely);
+        if slot.payload_len == 0 {
+            return Header::decode(slot.read(&mut []), from).0;
+        }
+        let mut payload = Buffer::new(Pool::Receives, self.slot_limit());
+        payload.keep(0..slot.payload_len);
+        let words = slot.read(&mut payload);
+        keep(payload);
+        Header::decode(words, from).0
     }
 
     /// Waits until our headers have left, since peers need them even if we call MPI no more.

@@ -8,7 +8,7 @@ use super::{
     report::{Asking, end_job, stop_at_odds},
     waiting::Awaited,
 };
-use crate::{error::Result, sys::memory::Buffer};
+use crate::error::Result;
 use std::cell::Cell;
 
 impl Team {
@@ -55,14 +55,22 @@ impl<'a> NeighborCheck<'a> {
         self.context.send_header_with(to, &self.header, bytes, fill);
     }
 
-    /// Checks the neighbour's header if it has come, and gives any data that came with it.
+    /// Checks the neighbour's header if it has come, and tells whether it has. `deliver` then gets any
+    /// data that came with it.
     #[inline]
-    pub fn poll(&self, expected: &mut Expected) -> Option<Option<Buffer>> {
-        let (theirs, data) = self.context.poll_header(expected)?;
+    pub fn poll(&self, expected: &mut Expected, deliver: impl FnOnce(&[u8])) -> bool {
+        if !self.context.has_header(expected) {
+            return false;
+        }
+        let mut data = None;
+        let theirs = self.context.take_header(expected, |payload| data = Some(payload));
         if theirs.team != self.header.team || !{ self.header }.merge(&theirs) {
             stop_at_odds(self.call, expected.from);
         }
-        Some(data)
+        if let Some(data) = &data {
+            deliver(data);
+        }
+        true
     }
 
     /// Waits until `step` has done something, which may be for want of the header that is `missing`.

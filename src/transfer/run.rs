@@ -216,12 +216,15 @@ impl<'a> Run<'_, 'a> {
         let mut has_moved = false;
         for slot in &mut self.state.expected {
             let Some(expected) = slot else { continue };
-            let Some(data) = check.poll(expected) else { continue };
-            if let Some((route, packed)) = self.plan.receives.attached_for(expected.from).zip(data)
-            {
-                self.state.arrivals.deliver(target, route, Cursor::default(), &packed);
+            let from = expected.from;
+            let deliver = |packed: &[u8]| {
+                if let Some(route) = self.plan.receives.attached_for(from) {
+                    self.state.arrivals.deliver(target, route, Cursor::default(), packed);
+                }
+            };
+            if check.poll(expected, deliver) {
+                (*slot, has_moved) = (None, true);
             }
-            (*slot, has_moved) = (None, true);
         }
         has_moved
     }

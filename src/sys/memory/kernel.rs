@@ -41,6 +41,10 @@ pub fn choose(plane: &Plane, bypass_cache: bool) -> Kernel {
         9..16 => two_moves::<8>,
         16 => exact::<16>,
         17..=32 => two_moves::<16>,
+        #[cfg(target_arch = "x86_64")]
+        33..=64 if is_x86_feature_detected!("avx") => two_wide_moves::<32>,
+        #[cfg(target_arch = "x86_64")]
+        65..=128 if is_x86_feature_detected!("avx") => two_wide_moves::<64>,
         33..=64 => two_moves::<32>,
         65..=128 => two_moves::<64>,
         #[cfg(target_arch = "x86_64")]
@@ -111,6 +115,7 @@ unsafe fn exact<const N: usize>(plane: &Plane, from: *const u8, to: *mut u8) {
 }
 
 /// Covers a run with one move from each end.
+#[inline(always)]
 unsafe fn two_moves<const N: usize>(plane: &Plane, from: *const u8, to: *mut u8) {
     let rest = plane.run - N;
     // SAFETY: a `Kernel` that is chosen for runs of `N` to `2 * N` bytes.
@@ -120,6 +125,13 @@ unsafe fn two_moves<const N: usize>(plane: &Plane, from: *const u8, to: *mut u8)
             ptr::copy(from.add(rest), to.add(rest), N);
         });
     }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx")]
+unsafe fn two_wide_moves<const N: usize>(plane: &Plane, from: *const u8, to: *mut u8) {
+    // SAFETY: the same `Kernel`, chosen on a processor with AVX.
+    unsafe { two_moves::<N>(plane, from, to) }
 }
 
 unsafe fn long(plane: &Plane, from: *const u8, to: *mut u8) {

@@ -59,11 +59,14 @@ impl<'a> HeaderSlots<'a> {
         let slot = self.slot(peer, self.me, sequence);
         let (for_header, for_payload) = slot[1..].split_at(header.len());
         assert!(payload.len() <= 8 * for_payload.len());
-        // The first cache line goes last, since the peer is polling it.
         let (whole_words, rest) = payload.as_chunks::<8>();
-        one_of_each_line(&for_payload[..whole_words.len()]).for_each(|word| word.store(0, Relaxed));
-        for (word, bytes) in for_payload.iter().zip(whole_words) {
-            word.store(u64::from_le_bytes(*bytes), Relaxed);
+        one_of_each_line(&for_payload[..whole_words.len()]).for_each(prefetch_for_write);
+        // The first cache line goes last, since the peer is polling it.
+        let in_first_line = (LINE / 8).saturating_sub(1 + header.len()).min(whole_words.len());
+        for part in [in_first_line..whole_words.len(), 0..in_first_line] {
+            for (word, bytes) in for_payload[part.clone()].iter().zip(&whole_words[part]) {
+                word.store(u64::from_le_bytes(*bytes), Relaxed);
+            }
         }
         if !rest.is_empty() {
             let last = rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));

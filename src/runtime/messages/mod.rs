@@ -68,7 +68,6 @@ struct Correspondent {
     next: Option<Arrival>,
     /// A receive for its next message, and then that message.
     posted: Option<Request>,
-    posted_data: Option<Buffer>,
 }
 
 pub struct Messages {
@@ -177,38 +176,33 @@ impl Messages {
     #[inline]
     fn find_next(&self, from: &Peer, state: &mut Correspondent) -> Option<Arrival> {
         loop {
-            let (tag, bytes, received) = match &mut state.posted {
-                Some(request) => {
-                    let (tag, data) = request.take_message()?;
-                    state.posted = None;
-                    (tag, data.len(), Some(data))
-                }
+            let (tag, bytes) = match &mut state.posted {
+                Some(request) => request.finish_message()?,
                 None => {
-                    let envelope = self.comm.probe(Some(from.rank), None)?;
-                    (envelope.tag, envelope.bytes, None)
+                    self.comm.probe(Some(from.rank), None).map(|found| (found.tag, found.bytes))?
                 }
             };
-            let receive = || {
-                let mut data = Buffer::new(Pool::Receives, bytes);
-                self.comm.receive(from.rank, tag, &mut data);
-                data
+            let mut receive = || {
+                state.posted.take().and_then(|mut request| request.take_buffer()).unwrap_or_else(
+                    || {
+                        let mut data = Buffer::new(Pool::Receives, bytes);
+                        self.comm.receive(from.rank, tag, &mut data);
+                        data
+                    },
+                )
             };
             let (tag, bytes, place) = match tag {
                 DEFINITION => {
-                    state.their_signatures.define(&received.unwrap_or_else(receive));
+                    state.their_signatures.define(&receive());
                     continue;
                 }
                 LONG => {
-                    let [tag, bytes]: [usize; 2] =
-                        pod_read_unaligned(&received.unwrap_or_else(receive));
+                    let [tag, bytes]: [usize; 2] = pod_read_unaligned(&receive());
                     self.past_probing.borrow_mut().insert((bytes, from.rank));
                     (tag as c_int, bytes, Place::Long)
                 }
-                _ if received.is_none() => (tag, bytes, Place::Short(tag)),
-                _ => {
-                    state.posted_data = received;
-                    (tag, bytes, Place::Posted)
-                }
+                _ if state.posted.is_some() => (tag, bytes, Place::Posted),
+                _ => (tag, bytes, Place::Short(tag)),
             };
             self.news.next();
             return Some(Arrival { signature: state.their_signatures.get(tag), bytes, place });

@@ -4,7 +4,10 @@ use super::{Arrival, CHUNK_BYTES, CommId, LONG, Place, inbox::cost_of, signature
 use crate::{
     error::Result,
     runtime::{Call, Context, ElementType, Peer, Tag, deadlock::Item, waiting::Awaited},
-    sys::{memory::Unfilled, mpi::Requests},
+    sys::{
+        memory::Unfilled,
+        mpi::{Request, Requests},
+    },
 };
 use bytemuck::{Pod, bytes_of, cast_slice_mut};
 
@@ -31,15 +34,13 @@ impl Context {
         Requests::scope(|requests| {
             let (tag, number) = messages.begin_message(to, Signature::new(comm, element), requests);
             if data.len() <= self.message_chunk() {
-                requests.send(data, messages.address(to, tag));
+                requests.send_eagerly(data, messages.address(to, tag));
             } else {
                 let announcement = [tag as usize, data.len()];
                 requests.push(messages.send_copy(to, LONG, bytes_of(&announcement)));
                 let body = self.network.address(to, Tag::Body);
                 data.chunks(self.message_chunk()).for_each(|chunk| requests.send(chunk, body));
             }
-            // A short message has left by now, and asking later would delay the return.
-            requests.are_done();
             let result = meanwhile();
             while !requests.is_empty() {
                 self.wait(call, Awaited::From(to, Item::Receipt(number)), || {
@@ -117,7 +118,10 @@ impl Context {
         match arrival.place {
             Place::Short(tag) => messages.comm.receive(from.rank, tag, into),
             Place::Posted => messages.with(from, |state| {
-                into.copy_from_slice(&state.posted_data.take().expect("a message that has come"))
+                into.copy_from_slice(
+                    state.posted.as_ref().and_then(Request::data).expect("a message that has come"),
+                );
+                state.posted = None;
             }),
             Place::Long => {
                 for chunk in into.chunks_mut(self.message_chunk()) {

@@ -111,16 +111,22 @@ impl Request {
         self.is_done().then(|| self.buffer.take())?
     }
 
-    /// The tag and the data of a receive into a buffer, from the call that finds it done.
+    /// The tag and the length of a receive into a buffer, from the call that finds it done.
     #[inline]
-    pub fn take_message(&mut self) -> Option<(c_int, Buffer)> {
+    pub fn finish_message(&mut self) -> Option<(c_int, usize)> {
         let (mut done, mut status) = (0, empty_status());
         // SAFETY: the request is active.
         check(unsafe { ffi::MPI_Test(self.raw.as_mut()?, &mut done, &mut status) });
         self.raw.take_if(|_| done != 0)?;
-        let mut data = self.buffer.take()?;
-        data.keep(0..bytes_in(&status));
-        Some((procmesh_tag(&status), data))
+        let bytes = bytes_in(&status);
+        self.buffer.as_mut()?.keep(0..bytes);
+        Some((procmesh_tag(&status), bytes))
+    }
+
+    /// The contents of the request's buffer, once it is known to be done.
+    #[inline]
+    pub fn data(&self) -> Option<&[u8]> {
+        self.buffer.as_deref().filter(|_| self.raw.is_none())
     }
 }
 
@@ -187,6 +193,17 @@ impl<'a> Requests<'a> {
         let first = data.as_ptr().cast_mut();
         // SAFETY: the data is borrowed for as long as the queue lives, and is only read.
         self.push(unsafe { Request::start(Mode::Send, first, data.len(), byte(), to) });
+    }
+
+    /// [`send`](Self::send), which leaves nothing in the queue if MPI is done at once.
+    #[inline]
+    pub fn send_eagerly(&mut self, data: &'a [u8], to: Address) {
+        let first = data.as_ptr().cast_mut();
+        // SAFETY: as in `send`.
+        let mut request = unsafe { Request::start(Mode::Send, first, data.len(), byte(), to) };
+        if !request.is_done() {
+            self.push(request);
+        }
     }
 
     #[inline]

@@ -245,7 +245,7 @@ fn bad_layouts_and_arguments_are_named() {
 
 #[test]
 fn an_integer_sum_is_exact_or_an_error() {
-    on_ranks(3, |world| {
+    both_ways(3, |world| {
         let layout = Layout::new(&ProcessMesh::balanced(world, ["p"])?, 400, ["p"])?;
         assert_refused(DistArray::from_fn(&layout, |_| 1u8)?.sum(), &["400", "u8", "fold"]);
         assert!(

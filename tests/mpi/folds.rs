@@ -1,6 +1,6 @@
 //! An array's `fold` and reductions against serial formulas.
 
-use crate::support::{Outcome, assert_job_ends, assert_refused};
+use crate::support::{Outcome, assert_job_ends, assert_refused, both_ways, by_messages};
 use procmesh::{
     Comm, DistArray, Layout, Max, ProcessMesh, Product, Split, Sum,
     bytemuck::{Pod, bytes_of},
@@ -39,10 +39,12 @@ fn compose([scale, shift]: [u64; 2], [then_scale, then_shift]: [u64; 2]) -> [u64
 
 #[test]
 fn a_start_that_is_not_neutral_is_refused_on_any_number_of_ranks() {
-    for ranks in [1, 2, 5] {
-        on_ranks(ranks, |world| {
-            for len in [1, 10, 3000] {
-                let array = spread(world, &Vec::from_iter(1..=len))?;
+    for job in [Job::new(1), Job::new(2), Job::new(5), by_messages(5)] {
+        job.run(|world| {
+            // Five ranks make groups of every size up to five.
+            for (cut, len) in (0..3).flat_map(|cut| [1, 10, 3000].map(|len| (cut, len))) {
+                let group = world.split(usize::from(world.rank() < cut), 0)?;
+                let array = spread(&group, &Vec::from_iter(1..=len))?;
                 let sum = |start| array.fold(start, |a, x| a + x, |a, b| a + b);
                 assert_refused(sum(100u64), &["not neutral", "u64"]);
                 assert_refused(array.fold(1, |n, _| n + 1, |a, b| a + b), &["not neutral"]);
@@ -100,11 +102,13 @@ fn a_merge_that_rounds_gives_every_rank_the_same_bits() {
 
 #[test]
 fn a_long_fold_keeps_its_digits() {
-    on_ranks(1, |world| {
-        let (mesh, len) = (ProcessMesh::balanced(world, ["p"])?, 17_000_000);
+    both_ways(1, |world| {
+        let (mesh, len) = (ProcessMesh::balanced(world, ["p"])?, 40_000_000);
         let one = array![1.0f32];
         let (layout, ones) = (Layout::new(&mesh, len, ["p"])?, one.broadcast(len).unwrap());
-        assert_eq!(layout.fold(ones, 0.0, |sum, x| sum + x * x, |a, b| a + b)?, 1.7e7);
+        assert_eq!(layout.fold(ones, 0.0, |sum, x| sum + x * x, |a, b| a + b)?, 4e7);
+        let stored = DistArray::from_fn(&layout, |_| 1.0f32)?;
+        assert_eq!(stored.fold(0.0, |sum, x| sum + x * x, |a, b| a + b)?, 4e7);
         Ok(())
     });
 }
@@ -125,10 +129,11 @@ fn a_caught_panic_in_a_closure_still_ends_the_job() {
 #[test]
 fn a_reduction_of_one_element_is_that_element() {
     for ranks in [1, 3] {
-        on_ranks(ranks, |world| {
+        both_ways(ranks, |world| {
             let infinite = Complex::new(f64::INFINITY, 0.0);
             let array = spread(world, &[infinite])?;
             assert_eq!(array.layout().reduce(array.local(), Product)?, Some(infinite));
+            assert_eq!(array.reduce(Product)?, Some(infinite));
             assert!(spread(world, &[-0.0f32])?.sum()?.is_sign_negative());
             Ok(())
         });

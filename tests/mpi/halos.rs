@@ -134,7 +134,8 @@ fn a_repeated_exchange_waits_for_neighbors_only() {
 fn a_late_neighbor_holds_up_no_other_at_any_size() {
     both_ways(3, |world| {
         let (line, rank) = (ProcessMesh::balanced(world, ["p"])?, world.rank());
-        for (columns, is_shared) in [(4096, false), (4097, true), (300_000, false), (300_000, true)]
+        for (columns, is_shared) in
+            [(4096, false), (4097, false), (4097, true), (300_000, false), (300_000, true)]
         {
             let layout = Layout::new(&line, [6, columns], [Some("p"), None])?;
             let layout = layout.with_halo_widths([1, 0]);

@@ -6,6 +6,7 @@ use crate::{
 };
 use bytemuck::Pod;
 use procmesh::{Comm, DistArray, Layout, ProcessMesh, Sum, mpi::traits::*, testing::on_ranks};
+use std::{thread, time::Instant};
 
 /// The number of `u64` in one MiB.
 const MIB: usize = 1 << 17;
@@ -23,16 +24,17 @@ fn expect(comm: &Comm, from: usize, stamp: usize, len: usize) -> Outcome {
 #[test]
 fn a_send_that_completes_late_is_no_deadlock() {
     both_ways(3, |world| {
-        for ([waiter, sender, late], len) in [([0, 1, 2], 128), ([2, 0, 1], 5 * MIB)] {
+        let cases = [([0, 1, 2], 128, [500, 1500]), ([2, 0, 1], 5 * MIB, [300, 800])];
+        for ([waiter, sender, late], len, [pause, delay]) in cases {
             // While `late` computes, the other two look like two thirds of a circle.
             if world.rank() == waiter {
                 world.send(world.receive::<u8>(sender)?, late)?;
             } else if world.rank() == sender {
                 world.send_slice(&numbered(7, len), late)?;
-                sleep_ms(300);
+                sleep_ms(pause);
                 world.send(9u8, waiter)?;
             } else {
-                sleep_ms(800);
+                sleep_ms(delay);
                 assert_eq!(world.receive::<u8>(waiter)?, 9);
                 expect(world, sender, 7, len)?;
             }
@@ -45,6 +47,9 @@ fn a_send_that_completes_late_is_no_deadlock() {
 fn very_many_small_messages_cross_a_barrier() {
     const COUNT: u64 = 300_000;
     both_ways(2, |world| {
+        // A thread of each rank competes for the cores, for longer than a wait goes unexamined.
+        let start = Instant::now();
+        thread::spawn(move || while start.elapsed().as_secs() < 2 {});
         if world.rank() == 0 {
             (0..COUNT).try_for_each(|value| world.send(value, 1))?;
         }
@@ -62,9 +67,9 @@ fn very_many_small_messages_cross_a_barrier() {
 fn ranks_may_all_send_first_at_any_size() {
     both_ways(3, |world| {
         let rank = world.rank();
-        // A distance of 0 is a message to oneself.
-        for distance in [0, 1] {
-            let (to, from) = ((rank + distance) % 3, (rank + 3 - distance) % 3);
+        // Each sends to itself, then around a ring, and then ranks 0 and 1 to each other.
+        let partner = [1, 0, 2][rank];
+        for (to, from) in [(rank, rank), ((rank + 1) % 3, (rank + 2) % 3), (partner, partner)] {
             for len in [0, 500, 512, MIB, 4 * MIB, 4 * MIB + 1] {
                 world.send_slice(&numbered(rank, len), to)?;
                 expect(world, from, from, len)?;

@@ -2,7 +2,7 @@
 
 use crate::{
     counters::process_bytes,
-    support::{Outcome, assert_refused, both_ways},
+    support::{Outcome, assert_refused, both_ways, by_messages},
 };
 use procmesh::{
     Comm, DistArray, Error, Layout, Max, Min, ProcessMesh, Product, Reduction, Result, Sum,
@@ -94,7 +94,8 @@ where
 
 #[test]
 fn every_reduction_of_every_type_is_exact_or_an_error() {
-    for job in [Job::new(1), Job::new(2), Job::new(3).env("PROCMESH_CHUNK_LIMIT", "4000")] {
+    let chunked = [Job::new(3), by_messages(3)].map(|job| job.env("PROCMESH_CHUNK_LIMIT", "4000"));
+    for job in [Job::new(1), Job::new(2), by_messages(2)].into_iter().chain(chunked) {
         job.run(|world| {
             macro_rules! each {
                 ($($type:ty)*) => {
@@ -102,6 +103,9 @@ fn every_reduction_of_every_type_is_exact_or_an_error() {
                 };
             }
             each!(i8 i16 i32 i64 isize u8 u16 u32 u64 usize);
+            let total = [1_500_000_000 * world.size() as i128];
+            let found = world.all_reduce(1_500_000_000i32, Sum);
+            assert_exact(found.map(|sum| vec![sum]), &total, &total);
             Ok(())
         });
     }
@@ -131,7 +135,7 @@ fn only_the_true_result_has_to_fit() {
 
 #[test]
 fn wrapping_integers_wrap() {
-    on_ranks(3, |world| {
+    both_ways(3, |world| {
         let of = |rank: usize| Wrapping(100 + 7 * rank as i8);
         assert_eq!(world.all_reduce(of(world.rank()), Product)?, (0..3).map(of).product());
         assert_eq!(world.scan(of(world.rank()), Sum)?, (0..=world.rank()).map(of).sum());

@@ -3,7 +3,7 @@
 use crate::{
     migration::sends,
     random_arrays::{Case, random_mesh, run_cases, with_strided},
-    support::{Outcome, assert_refused, by_messages},
+    support::{Outcome, assert_refused, both_ways, by_messages},
 };
 use fastrand::Rng;
 use procmesh::{
@@ -11,7 +11,7 @@ use procmesh::{
     bytemuck::Pod,
     ndarray::{Array1, ArrayD, Axis, Dimension, Ix1, IxDyn},
     num_complex::Complex,
-    testing::{Job, on_ranks},
+    testing::on_ranks,
 };
 use xsum::XsumExt;
 
@@ -191,7 +191,7 @@ fn exact_sums_round_once() {
 
 #[test]
 fn norms_and_products_hold_at_the_limits_of_their_types() {
-    on_ranks(3, |world| {
+    both_ways(3, |world| {
         let mesh = ProcessMesh::balanced(world, ["p"])?;
         for unit in [5e-324, 2f64.powi(-600), 2f64.powi(-513), 2f64.powi(463), 2f64.powi(1021)] {
             assert_eq!(line_of(&mesh, &[3.0 * unit, 0.0, -4.0 * unit]).norm()?, 5.0 * unit);
@@ -248,7 +248,7 @@ fn long_blocks_keep_their_accuracy() {
 
 #[test]
 fn arrays_of_results_are_exact_and_in_a_fixed_order() {
-    Job::new(4).run(|world| {
+    both_ways(4, |world| {
         let mesh = ProcessMesh::new(world, [2, 2], ["y", "x"])?;
         let tiles = Layout::new(&mesh, [2, 4], ["y", "x"])?;
         let rows = |rows: [[i8; 4]; 2]| DistArray::from_fn(&tiles, |(i, j)| rows[i][j]);

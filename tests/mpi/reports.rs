@@ -36,8 +36,9 @@ fn many(ranks: usize) -> usize {
 #[test]
 fn a_thread_that_holds_the_output_locks_does_not_hold_the_report() {
     type Failure = fn() -> Outcome;
-    let cases: [(Job, Failure); 2] = [
+    let cases: [(Job, Failure); 3] = [
         (Job::new(2), || anyhow::bail!("no input deck")),
+        (by_messages(2), || anyhow::bail!("no input deck")),
         (by_messages(2), || panic!("no input deck")),
     ];
     for (job, fail) in cases {
@@ -107,7 +108,9 @@ fn exiting_with_status_zero_is_a_success() {
 
 #[test]
 fn a_rank_that_waits_for_an_ended_one_says_so() {
-    for (job, is_receiving) in [(Job::new(3), true), (by_messages(3), true), (Job::new(3), false)] {
+    for (job, is_receiving) in
+        [(Job::new(3), true), (by_messages(3), true), (Job::new(3), false), (by_messages(3), false)]
+    {
         let output = output_of_failure(job, |world| {
             let pair = world.include([0, 2])?;
             match world.rank() {
@@ -128,27 +131,38 @@ fn a_rank_that_waits_for_an_ended_one_says_so() {
 #[test]
 fn an_error_of_all_ranks_stands_once() {
     let ranks = many(16);
-    let output = output_of_failure(Job::new(ranks), |world| {
-        let layout = Layout::new(&ProcessMesh::balanced(world, ["p"])?, 64, ["p"])?;
-        DistArray::<f64, _>::read_npy(&layout, testing::scratch_folder().join("missing.npy"))?;
-        Ok(())
-    });
-    if let Some(output) = output {
-        assert_once(&output, &["No such file", &format!("procmesh: ranks 0-{}: ", ranks - 1)]);
+    for job in [Job::new(ranks), by_messages(ranks)] {
+        let output = output_of_failure(job, |world| {
+            let layout = Layout::new(&ProcessMesh::balanced(world, ["p"])?, 64, ["p"])?;
+            DistArray::<f64, _>::read_npy(&layout, testing::scratch_folder().join("missing.npy"))?;
+            Ok(())
+        });
+        if let Some(output) = output {
+            assert_once(&output, &["No such file", &format!("procmesh: ranks 0-{}: ", ranks - 1)]);
+        }
     }
 }
 
 #[test]
-fn unwrap_shows_a_long_disagreement_once_and_cut_short() {
+fn a_long_disagreement_stands_once_and_cut_short_whether_returned_or_unwrapped() {
     let ranks = many(32);
-    let output = output_of_failure(by_messages(ranks), |world| {
-        world.all_reduce_in_place(&mut vec![1.0; 1 + world.rank()], Sum).unwrap();
-        Ok(())
-    });
-    if let Some(output) = output {
-        let all = format!("procmesh: ranks 0-{}: panicked at ", ranks - 1);
-        assert_once(&output, &[&all, "ranks disagree", "\n  world rank 3: all_reduce"]);
-        assert!(!output.contains("Mismatch"), "{output}");
+    for job in [Job::new(ranks), by_messages(ranks)] {
+        for unwraps in [false, true] {
+            let output = output_of_failure(job.clone(), |world| {
+                let result = world.all_reduce_in_place(&mut vec![1.0; 1 + world.rank()], Sum);
+                if !unwraps {
+                    return Ok(result?);
+                }
+                result.unwrap();
+                Ok(())
+            });
+            if let Some(output) = output {
+                let how = if unwraps { "panicked at " } else { "" };
+                let all = format!("procmesh: ranks 0-{}: {how}", ranks - 1);
+                assert_once(&output, &[&all, "ranks disagree", "\n  world rank 3: all_reduce"]);
+                assert!(!output.contains("Mismatch"), "{output}");
+            }
+        }
     }
 }
 

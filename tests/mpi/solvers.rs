@@ -29,7 +29,7 @@ fn accumulated_floats_do_not_depend_on_who_is_late() {
 
 #[test]
 fn accumulated_integers_are_exact_or_refused() {
-    on_ranks(3, |world| {
+    both_ways(3, |world| {
         // Each rank has one cell, which gets a ghost from either neighbour.
         let ring = ProcessMesh::balanced(world, ["x"])?.with_periodic(["x"])?;
         let layout = Layout::new(&ring, 3, ["x"])?.with_halo(1);

@@ -156,7 +156,7 @@ pub enum Error {
     },
 
     /// A file is not a `.npy` file that we can read.
-    #[error("{path:?} is not a readable .npy file: {reason}{}", if .reason.contains("; read it") { "" } else { "; write it with numpy.save" })]
+    #[error("{path:?} is not a readable .npy file: {reason}")]
     NotNpy { path: PathBuf, reason: String },
 
     /// A file ends before its data does.

@@ -123,7 +123,7 @@ fn open_on_first(comm: &Comm, dataset: &Dataset) -> Result<(Option<Opened>, Vers
     } else if error != 0 {
         Err(io_error("open", path)(io::Error::from_raw_os_error(error)))
     } else if is_regular_file == 0 {
-        let (path, reason) = (path.clone(), "it is not a regular file".into());
+        let (path, reason) = (path.clone(), "it is not a regular file; name one that is".into());
         Err(match dataset.format {
             Format::Npy => Error::NotNpy { path, reason },
             #[cfg(feature = "hdf5")]

@@ -18,6 +18,7 @@ use std::{
 };
 
 const MAGIC: &[u8] = b"\x93NUMPY";
+const HDF5_MAGIC: &[u8] = b"\x89HDF";
 /// NumPy itself refuses headers of more than 10,000 bytes.
 const MOST_HEADER_BYTES: usize = 1 << 16;
 
@@ -83,7 +84,10 @@ impl NpyInfo {
 
     /// Checks that a header is sound, and that a file of `found` bytes has all its data. Local.
     pub(in crate::files) fn parse(path: &Path, start: &[u8], found: u64) -> Result<Self> {
-        let refuse = |reason: String| Error::NotNpy { path: path.into(), reason };
+        let is_hdf5 = start.starts_with(HDF5_MAGIC);
+        let cure = if is_hdf5 { "read it with Dataset::hdf5" } else { "write it with numpy.save" };
+        let refuse =
+            |fault| Error::NotNpy { path: path.into(), reason: format!("{fault}; {cure}") };
         let check_length = |expected: u128| {
             (expected <= found.into()).then_some(()).ok_or(Error::Truncated {
                 path: path.into(),
@@ -166,8 +170,8 @@ fn header_length(start: &[u8]) -> Result<usize, String> {
         None if start.starts_with(b"PK") => {
             return Err("it is a zip archive, perhaps a .npz".into());
         }
-        None if start.starts_with(b"\x89HDF") => {
-            return Err("it is an HDF5 or NetCDF-4 file; read it with Dataset::hdf5".into());
+        None if start.starts_with(HDF5_MAGIC) => {
+            return Err("it is an HDF5 or NetCDF-4 file".into());
         }
         None => return Err(format!("it begins with \"{}\"", start.escape_ascii())),
     };

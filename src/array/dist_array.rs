@@ -191,6 +191,11 @@ impl<T: Element, D: Dimension> DistArray<T, D> {
         )
     }
 
+    #[inline]
+    pub(super) fn layout_and_padded_mut(&mut self) -> (&Layout<D>, ArrayViewMut<'_, T, D>) {
+        (&self.layout, padded_mut(&self.layout, &mut self.storage))
+    }
+
     pub(super) fn window(&self) -> Option<Rc<Window>> {
         self.storage.window()
     }

@@ -152,20 +152,25 @@ fn with_fields<'a, T: Pod, D: Dimension + 'a, R>(
     arrays: impl IntoIterator<Item = &'a mut DistArray<T, D>>,
     exchange: impl FnOnce(&Call, u64, &mut [Field<T, D>]) -> R,
 ) -> R {
-    let mut all: PerArray<_> = arrays.into_iter().collect();
-    let held: PerArray<_> =
-        all.iter().map(|array| (array.layout().clone(), array.window())).collect();
-    let layouts: PerArray<&ErasedLayout> = held.iter().map(|(layout, _)| &*layout.0).collect();
-    let (arrays, element) =
-        (all.iter().map(|a| a.number()).collect::<PerArray<_>>(), ElementType::of::<T>());
-    let fields = all.iter_mut().zip(&held).map(|(array, (layout, window))| Field {
-        layout: &layout.0,
-        window: window.as_deref(),
-        padded: array.padded_mut(),
-    });
-    let key = digest(&(name, element, &layouts));
+    // Each list is filled where it lies, since moving one would copy all of its room.
+    let mut windows = PerArray::new();
+    let mut numbers = PerArray::new();
+    let mut fields = PerArray::new();
+    for array in arrays {
+        numbers.push(array.number());
+        windows.push(array.window());
+        let (layout, padded) = array.layout_and_padded_mut();
+        fields.push(Field { layout: &layout.0, window: None, padded });
+    }
+    let mut layouts = PerArray::new();
+    for (field, window) in fields.iter_mut().zip(&windows) {
+        field.window = window.as_deref();
+        layouts.push(field.layout);
+    }
+    let (element, layouts, arrays) = (ElementType::of::<T>(), &layouts[..], &numbers[..]);
+    let key = digest(&(name, element, layouts));
     let _span = layouts.first().map(|layout| layout.mesh.span(name));
-    exchange(&call!(name, element, layouts, arrays), key, &mut fields.collect::<PerArray<_>>())
+    exchange(&call!(name, element, layouts, arrays), key, &mut fields)
 }
 
 #[inline]

@@ -269,7 +269,8 @@ mod tests {
     fn transposes_match_ndarray() {
         let mut rng = fastrand::Rng::with_seed(2);
         for run in [1, 2, 4, 8, 16].repeat(40) {
-            let (rows, columns, skipped) = (rng.usize(2..70), rng.usize(2..300), rng.usize(..64));
+            let (rows, columns, skipped) =
+                (rng.usize(2..70), rng.usize(2..2200 / run), rng.usize(..64));
             let source = Array3::from_shape_simple_fn((columns, rows, run), || rng.u8(..));
             let from = source.view().permuted_axes([1, 0, 2]);
             let mut memory = vec![0; skipped + from.len()];

@@ -49,8 +49,8 @@ unsafe fn by_tiles<const CELLS: usize, const STREAM: bool>(
     let (Plane { rows, columns, .. }, size) = (*plane, 16 / CELLS);
     let mut tile = MaybeUninit::<[TileRow; MOST_ROWS]>::uninit();
     let tile = tile.as_mut_ptr().cast::<TileRow>();
-    for (first, width) in parts(columns.len, ROW_BYTES / size, 2 * CELLS) {
-        for (top, height) in parts(rows.len, MOST_ROWS.min(RUN_BYTES / size), CELLS) {
+    for (first, width) in parts(columns.len, 2 * CELLS, ROW_BYTES / size) {
+        for (top, height) in parts(rows.len, CELLS, MOST_ROWS.min(RUN_BYTES / size)) {
             // SAFETY: each part lies within its axis, so its cells lie in the plane, and they fit the
             // tile. All of the tile that is read has just been written.
             unsafe {
@@ -69,12 +69,19 @@ unsafe fn by_tiles<const CELLS: usize, const STREAM: bool>(
     }
 }
 
-/// Covers `len`, which is at least `least`, with starts and lengths from `least` to `most`. The last
-/// part may overlap the one before.
+/// Cuts `len`, which is at least `least`, into starts and lengths from `least` to `most`, which is at
+/// least twice that. They do not overlap, since streamed bytes may not be touched before the fence.
 #[inline(always)]
-fn parts(len: usize, most: usize, least: usize) -> impl Iterator<Item = (usize, usize)> {
-    let starts = (0..len.div_ceil(most)).map(move |part| (part * most).min(len - least));
-    starts.map(move |start| (start, most.min(len - start)))
+fn parts(len: usize, least: usize, most: usize) -> impl Iterator<Item = (usize, usize)> {
+    let edge =
+        move |part: usize| if part * most < len { (part * most).min(len - least) } else { len };
+    (0..len.div_ceil(most)).map(move |part| (edge(part), edge(part + 1) - edge(part)))
+}
+
+/// The starts of steps that cover `len`, which is at least one step. The last may overlap the one before.
+#[inline(always)]
+fn steps(len: usize, step: usize) -> impl Iterator<Item = usize> {
+    (0..len.div_ceil(step)).map(move |index| (index * step).min(len - step))
 }
 
 /// # Safety
@@ -91,7 +98,7 @@ unsafe fn fill_tile<const CELLS: usize>(
 ) {
     let size = 16 / CELLS;
     let run_bytes = RUN_BYTES.min(MOST_ROWS * size).max(LINE);
-    for (first, _) in parts(width, 2 * CELLS, 2 * CELLS) {
+    for first in steps(width, 2 * CELLS) {
         let run = |index: usize| source.wrapping_offset((first + index) as isize * stride);
         // The processor cannot follow so many runs by itself, so we fetch two tiles ahead.
         for index in 0..2 * CELLS {
@@ -101,7 +108,7 @@ unsafe fn fill_tile<const CELLS: usize>(
                 );
             }
         }
-        for (top, _) in parts(height, CELLS, CELLS) {
+        for top in steps(height, CELLS) {
             // SAFETY: these `CELLS` rows of `2 * CELLS` columns lie within the source and the tile.
             unsafe {
                 let cells = |index: usize| run(index).add(top * size).cast();

@@ -4,10 +4,10 @@ use super::{DistArray, ErasedLayout, Layout, halo::prepare, movement::zeros};
 use crate::{
     comm::{Exact, Reduction, agree_on_fit, farthest},
     elements::{Element, without_ghosts},
-    error::Result,
+    error::{Result, check_limit},
     runtime::{Call, ElementType, Team, call},
     sys::memory::{RawView, elementwise},
-    transfer::Operation,
+    transfer::{LARGEST_COMBINED_BYTES, Operation},
 };
 use bytemuck::{Pod, cast_slice};
 use ndarray::{ArrayRef, ArrayViewMut, Axis, Dimension, Slice};
@@ -63,6 +63,13 @@ impl ErasedLayout {
         let (layout, element) = (self, ElementType::of::<T>());
         let _span = layout.mesh.span("accumulate_halo");
         let call = call!("accumulate_halo", op, element, layout; [layout.in_call(number), None]);
+        let what = "an element to accumulate, with 16 bytes for each integer,";
+        if let Err(error) = check_limit(what, size_of::<R::Wide>(), LARGEST_COMBINED_BYTES) {
+            return Err(match self.mesh.team() {
+                Some(team) => team.refuse(&call, error),
+                None => error,
+            });
+        }
         if let Some((exact, team)) = R::EXACT.zip(self.mesh.team()) {
             let fits = self.check_padded(element, padded.shape());
             let is_in_doubt = fits.is_ok() && self.may_overflow(padded, &exact);

@@ -7,6 +7,7 @@ use crate::{
     error::Result,
     runtime::{ElementType, call},
     sys::mpi::Reduce,
+    transfer::LARGEST_COMBINED_BYTES,
 };
 use bytemuck::{cast_slice, cast_slice_mut};
 use ndarray::Dimension;
@@ -160,7 +161,7 @@ impl Nodes {
     /// The levels do not keep the order of the ranks.
     #[inline]
     fn reduces_in_levels<T, R: Reduction<T>>(&self, _: R) -> bool {
-        self.0.has_windows && R::IS_COMMUTATIVE
+        self.0.has_windows && R::IS_COMMUTATIVE && size_of::<T>() <= LARGEST_COMBINED_BYTES
     }
 
     /// Otherwise the values travel with the agreement, or the flat call is no slower.

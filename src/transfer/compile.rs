@@ -337,6 +337,14 @@ impl Compiler<'_> {
         places: [Place; 2],
         cuts: ChunkSizes,
     ) -> Chunks {
+        // Elements are combined whole, however large they are.
+        let least = match self.operation {
+            Operation::Combine => {
+                self.arrays.iter().map(|ends| ends[DESTINATION].view.element()).max()
+            }
+            Operation::Replace => None,
+        };
+        let cuts = ChunkSizes { chunk_bytes: cuts.chunk_bytes.max(least.unwrap_or(0)), ..cuts };
         let bypass_cache = self.bypass_cache && !matches!(places[DESTINATION], Place::Packed);
         // The bytes in the latest chunk, if another piece may join it.
         let mut filled = None;

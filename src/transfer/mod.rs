@@ -17,5 +17,5 @@ mod state;
 
 pub use cache::{PlanCache, Steps};
 pub use endpoint::{Endpoint, Endpoints, PerArray};
-pub use plan::{Check, CompiledPlan, Operation};
+pub use plan::{Check, CompiledPlan, LARGEST_COMBINED_BYTES, Operation};
 pub use slices::exchange_slices;

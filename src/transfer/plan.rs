@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     runtime::{Context, Peer, Team},
-    sys::memory::Strides,
+    sys::{memory::Strides, mpi::Queues},
 };
 use smallvec::SmallVec;
 use std::{ops::Range, rc::Rc};
@@ -31,6 +31,9 @@ pub enum Operation {
     /// In a fixed order: this rank's own cells, and then the peers' by world rank.
     Combine,
 }
+
+/// An element that is combined must fit one chunk.
+pub const LARGEST_COMBINED_BYTES: usize = Queues::LARGEST_CHUNK;
 
 pub struct CompiledPlan {
     pub(super) context: &'static Context,

@@ -1,6 +1,6 @@
 //! Nodes, with made-up host names. `hosts` has the tests on real ones.
 
-use crate::support::{Outcome, assert_refused, both_ways, by_messages};
+use crate::support::{Outcome, assert_refused, both_ways, by_messages, in_small_chunks};
 use procmesh::{
     Comm, Error, Max, Nodes, ProcessMesh, Sum,
     ndarray::{Array2, ArrayView1},
@@ -152,5 +152,43 @@ fn a_table_reaches_every_rank() {
         (0..3).try_for_each(|root| check_table(world, &nodes, root))?;
         assert!(nodes.share(Some(ArrayView1::<u8>::from(&[])), 1)?.view().is_empty());
         Ok(())
+    });
+}
+
+#[test]
+fn a_long_reduction_that_fails_writes_nothing_and_the_next_is_right() {
+    both_ways(3, |world| {
+        let (rank, nodes) = (world.rank(), Nodes::new(world)?);
+        let values = |len: usize| Vec::from_iter((0..len).map(|at| (at + rank) as f64));
+        for (len, culprit) in [(600, 0), (40_000, 1), (140_001, 2)] {
+            // The culprit's values are few enough to travel with the agreement, or nearly the others'.
+            for wrong_len in [1, len + 1] {
+                let mut data = values(if rank == culprit { wrong_len } else { len });
+                let mut result = vec![-1.0; data.len()];
+                assert_refused(nodes.all_reduce_in_place(&mut data, Sum), &["disagree"]);
+                assert_refused(nodes.reduce_into(&data, Some(&mut result), Sum, 1), &["disagree"]);
+                assert!(data == values(data.len()) && result.iter().all(|&value| value == -1.0));
+            }
+            let mut data = values(len);
+            nodes.all_reduce_in_place(&mut data, Sum)?;
+            assert!(data.iter().enumerate().all(|(at, &sum)| sum == (3 * at + 3) as f64));
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn elements_larger_than_a_chunk_are_reduced() {
+    fn check<const N: usize>(nodes: &Nodes) -> Outcome {
+        let rank = nodes.parent().rank();
+        let mut numbers = Vec::from_iter((0..4 * N).map(|at| (at + rank) as f64));
+        nodes.all_reduce_in_place(numbers.as_chunks_mut::<N>().0, Sum)?;
+        assert!(numbers.iter().enumerate().all(|(at, &sum)| sum == (3 * at + 3) as f64));
+        Ok(())
+    }
+    in_small_chunks(3, |world| check::<30>(&Nodes::new(world)?));
+    on_ranks(3, |world| {
+        let nodes = Nodes::new(world)?;
+        check::<9000>(&nodes).and(check::<33_000>(&nodes))
     });
 }

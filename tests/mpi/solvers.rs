@@ -1,8 +1,8 @@
 //! What the random tests of the calls for grid solvers cannot show: rounding, limits and errors.
 
-use crate::support::{assert_refused, both_ways};
+use crate::support::{Outcome, assert_refused, both_ways, in_small_chunks};
 use procmesh::{
-    DistArray, Error, Layout, ProcessMesh, Product, Sum,
+    Comm, DistArray, Error, Layout, ProcessMesh, Product, Sum,
     ndarray::{Array1, s},
     testing::on_ranks,
 };
@@ -99,5 +99,30 @@ fn bad_factors_and_axes_are_refused() {
         assert_refused(a.transpose([0, 2], &rows), &["axis 2 is out of bounds"]);
         assert_refused(a.transpose([1, 0], &rows), &["[6, 5]", "[5, 6]"]);
         Ok(())
+    });
+}
+
+#[test]
+fn large_elements_are_accumulated_up_to_the_limit() {
+    fn check<const N: usize>(world: &Comm) -> Outcome {
+        let ring = ProcessMesh::balanced(world, ["x"])?.with_periodic(["x"])?;
+        let layout = Layout::new(&ring, [3, 5], [Some("x"), None])?.with_halo_widths([1, 0]);
+        let mut array = DistArray::<[f64; N], _>::zeros(&layout)?;
+        for element in array.padded_mut() {
+            (0..N).for_each(|at| element[at] = (at + world.rank()) as f64);
+        }
+        array.accumulate_halo(Sum)?;
+        for element in array.local() {
+            assert!((0..N).all(|at| element[at] == (3 * at + 3) as f64));
+        }
+        Ok(())
+    }
+    in_small_chunks(3, check::<30>);
+    both_ways(3, |world| {
+        assert_refused(
+            check::<33_000>(world).map_err(|error| error.downcast().unwrap()),
+            &["262144"],
+        );
+        check::<9000>(world)
     });
 }

@@ -143,6 +143,10 @@ struct Cells<Rows, Row, D> {
     index: D,
 }
 
+/// Tells the compiler to keep its registers for the other branch.
+#[cold]
+fn rarely() {}
+
 /// Returns the index, and moves it on by one cell.
 #[inline]
 fn advance<D: Dimension>(index: &mut D) -> D::Pattern {
@@ -163,6 +167,7 @@ impl<D: Dimension, Row: IntoIterator, Rows: Iterator<Item = (D, Row)>> Iterator
         if let Some(cell) = self.row.next() {
             return Some((advance(&mut self.index), cell));
         }
+        rarely();
         // All rows have one length, so after an empty one there are no cells.
         let (index, row) = self.rows.next()?;
         (self.index, self.row) = (index, row.into_iter());

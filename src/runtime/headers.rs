@@ -90,6 +90,7 @@ impl Context {
                 .send_header_with(to, header, payload.len(), |room| room.copy_from_slice(payload));
         };
         let words = header.encode(to, payload.len());
+        to.latest_payload_len.set(payload.len());
         self.node.queues().headers().send(node_rank, to.headers_sent.next(), &words, payload);
     }
 
@@ -160,8 +161,8 @@ impl Context {
         };
         let queues = self.node.queues();
         let slot = queues.headers().poll(node_rank, expected.sequence).expect("a header");
-        // The peer is done with the slot of our next header, which may well be as long as this.
-        let likely = 0..(Header::BYTES + slot.payload_len).min(8 * LINE);
+        // The peer is done with the slot of our next header, which may well be as long as our last.
+        let likely = 0..(Header::BYTES + from.latest_payload_len.get()).min(8 * LINE);
         queues.headers().prefetch(node_rank, from.headers_sent.get() + 1, likely);
         if slot.payload_len == 0 {
             return Header::decode(slot.read(&mut []), from).0;

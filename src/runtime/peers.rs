@@ -14,6 +14,8 @@ pub struct Peer {
     pub node_rank: Option<usize>,
     pub(super) headers_sent: Counter,
     pub(super) headers_expected: Counter,
+    /// The payload of our latest header to it on the node.
+    pub(super) latest_payload_len: Cell<usize>,
     /// How many `exchange_halo_while` with it are running their closures.
     pub(super) open_exchanges: Cell<u32>,
 }
@@ -72,6 +74,7 @@ impl Peers {
                 node_rank: self.node_rank(self.members[rank]),
                 headers_sent: Counter::default(),
                 headers_expected: Counter::default(),
+                latest_payload_len: Cell::new(0),
                 open_exchanges: Cell::new(0),
             })
         })

@@ -36,6 +36,8 @@ type Hook = Box<dyn FnMut(Moment)>;
 thread_local! {
     static HOOK: RefCell<Hook> = RefCell::new(Box::new(|_| {}));
     static WRITES: Cell<usize> = const { Cell::new(0) };
+    /// Every test of this binary opens files through here, and the soak must not see a list grow.
+    static LISTS_OPENED: Cell<bool> = const { Cell::new(false) };
     static OPENED: RefCell<Vec<PathBuf>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -51,7 +53,9 @@ unsafe extern "C" fn MPI_File_open(
     // SAFETY: the caller's arguments, unchanged. The name is a C string.
     let (code, name) =
         unsafe { (ffi::PMPI_File_open(comm, name, mode, info, file), CStr::from_ptr(name)) };
-    OPENED.with_borrow_mut(|all| all.push(OsStr::from_bytes(name.to_bytes()).into()));
+    if LISTS_OPENED.get() {
+        OPENED.with_borrow_mut(|all| all.push(OsStr::from_bytes(name.to_bytes()).into()));
+    }
     HOOK.with_borrow_mut(|hook| hook(Moment::AfterOpen));
     code
 }
@@ -145,6 +149,7 @@ fn a_rank_writes_through_mpi_though_another_has_begun() {
 #[test]
 fn one_rank_writes_a_file_of_one_run() {
     on_ranks(3, |world| {
+        LISTS_OPENED.set(true);
         let layout = line_of(world, 1 << 18)?;
         DistArray::from_fn(&layout, |_| 4.0)?.write_npy("a.npy")?;
         assert_eq!(OPENED.take().len(), usize::from(world.rank() == 0));
@@ -249,6 +254,7 @@ fn hosts_may_each_have_their_own_copy() {
 #[test]
 fn mpi_gets_the_real_path_on_ranks_with_a_share() {
     on_ranks(2, |world| {
+        LISTS_OPENED.set(true);
         let layout = line_of(world, LEN)?;
         let folder = fs::canonicalize(".")?;
         DistArray::from_fn(&layout, |_| 1.0)?.write_npy("a.npy")?;

@@ -273,10 +273,12 @@ mod tests {
                 (rng.usize(2..70), rng.usize(2..2200 / run), rng.usize(..64));
             let source = Array3::from_shape_simple_fn((columns, rows, run), || rng.u8(..));
             let from = source.view().permuted_axes([1, 0, 2]);
-            let mut memory = vec![0; skipped + from.len()];
-            let mut to = ArrayViewMut3::from_shape(from.dim(), &mut memory[skipped..]).unwrap();
-            copy_box(&from, &mut to, [0; 3], rng.usize(run..=2 * from.len()), rng.bool());
-            assert_eq!(to, from);
+            for bypass_cache in [false, true] {
+                let mut memory = vec![0; skipped + from.len()];
+                let mut to = ArrayViewMut3::from_shape(from.dim(), &mut memory[skipped..]).unwrap();
+                copy_box(&from, &mut to, [0; 3], rng.usize(run..=2 * from.len()), bypass_cache);
+                assert_eq!(to, from);
+            }
         }
     }
 

@@ -158,7 +158,7 @@ impl Nodes {
         Ok(())
     }
 
-    /// The levels do not keep the order of the ranks.
+    /// The levels do not keep the order of the ranks, and cannot cut an element.
     #[inline]
     fn reduces_in_levels<T, R: Reduction<T>>(&self, _: R) -> bool {
         self.0.has_windows && R::IS_COMMUTATIVE && size_of::<T>() <= LARGEST_COMBINED_BYTES

@@ -37,8 +37,9 @@ impl<T: Element, D: Dimension> DistArray<T, D> {
     /// ```
     #[doc(alias = "DMLocalToGlobal", alias = "SumBoundary")]
     pub fn accumulate_halo(&mut self, op: impl Reduction<T>) -> Result<()> {
-        let (layout, number) = (self.layout().clone(), self.number());
-        layout.0.accumulate_halo(&mut self.padded_mut(), number, op)
+        let number = self.number();
+        let (layout, mut padded) = self.layout_and_padded_mut();
+        layout.0.accumulate_halo(&mut padded, number, op)
     }
 }
 

@@ -42,7 +42,8 @@ impl<T: Element, D: Dimension> DistArray<T, D> {
         edge: Edge,
         ghost_of: impl FnMut(T) -> T,
     ) -> Result<()> {
-        self.layout().clone().fill_boundary(self.padded_mut(), axis, edge, ghost_of)
+        let (layout, padded) = self.layout_and_padded_mut();
+        layout.fill_boundary(padded, axis, edge, ghost_of)
     }
 }
 

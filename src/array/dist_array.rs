@@ -183,16 +183,16 @@ impl<T: Element, D: Dimension> DistArray<T, D> {
     /// Lends the block to an operation that writes it.
     #[inline]
     pub(crate) fn writing<R>(&mut self, operation: impl FnOnce(&Layout<D>, Block) -> R) -> R {
-        let window = self.storage.window();
-        let mut padded = padded_mut::<T, D>(&self.layout, &mut self.storage);
+        let (window, number) = (self.storage.window(), self.number);
+        let (layout, mut padded) = self.layout_and_padded_mut();
         operation(
-            &self.layout,
-            Block { window: window.as_deref(), number: self.number, ..Block::writing(&mut padded) },
+            layout,
+            Block { window: window.as_deref(), number, ..Block::writing(&mut padded) },
         )
     }
 
     #[inline]
-    pub(super) fn layout_and_padded_mut(&mut self) -> (&Layout<D>, ArrayViewMut<'_, T, D>) {
+    pub(crate) fn layout_and_padded_mut(&mut self) -> (&Layout<D>, ArrayViewMut<'_, T, D>) {
         (&self.layout, padded_mut(&self.layout, &mut self.storage))
     }
 

@@ -3,7 +3,7 @@
 use super::{
     DistArray, Layout, Number,
     number::Real,
-    pairwise::{Run, in_lanes, pairwise},
+    pairwise::{Run, in_lanes, pairwise, short_batch},
 };
 use crate::{
     error::{Error, Result, check_shape},
@@ -92,7 +92,13 @@ impl<D: Dimension> Layout<D> {
 }
 
 fn dot<T: Number, D: Dimension>(a: Operand<T, D>, b: Operand<T, D>) -> Result<T> {
-    let total = reduce_pair("dot", a, b, |cells| pairwise(cells, T::dot, T::join), T::join)?;
+    let total = reduce_pair(
+        "dot",
+        a,
+        b,
+        |cells| pairwise(cells, short_batch::<T>(), T::dot, T::join),
+        T::join,
+    )?;
     T::finish(total.unwrap_or(Zeroable::zeroed()))
 }
 
@@ -133,7 +139,7 @@ impl Squares {
     /// Usually one pass is enough. If its sum is out of range, a second one scales the values.
     fn of<T: Number, D: Dimension>(cells: ArrayView<'_, T, D>) -> Self {
         let add = |a: f64, b| a + b;
-        let sum = pairwise([cells.view()], T::squares, add);
+        let sum = pairwise([cells.view()], short_batch::<T>(), T::squares, add);
         // Above this, all that underflow has lost is less than one rounding.
         let least = cells.len() as f64 * T::Real::LEAST;
         if (least..Self::GREATEST).contains(&sum) {
@@ -145,7 +151,12 @@ impl Squares {
             (re * scale).powi(2) + (im * scale).powi(2)
         };
         Self {
-            sum: pairwise([cells], |batch: &[Run<T, 1>]| in_lanes(batch, square, add), add),
+            sum: pairwise(
+                [cells],
+                short_batch::<T>(),
+                |batch: &[Run<T, 1>]| in_lanes(batch, square, add),
+                add,
+            ),
             scale,
         }
     }

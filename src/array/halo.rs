@@ -51,8 +51,9 @@ impl<T: Element, D: Dimension> DistArray<T, D> {
         &mut self,
         work: impl FnOnce(ArrayView<'_, T, D>) -> R,
     ) -> Result<R> {
-        let (layout, window, number) = (self.layout().clone(), self.window(), self.number());
-        layout.overlap(self.padded_mut(), window.as_deref(), number, work)
+        let (window, number) = (self.window(), self.number());
+        let (layout, padded) = self.layout_and_padded_mut();
+        layout.overlap(padded, window.as_deref(), number, work)
     }
 }
 

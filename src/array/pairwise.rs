@@ -77,17 +77,21 @@ fn for_each_run<'a, T, D: Dimension, const N: usize>(
     }
 }
 
-/// Turns each batch into a partial result, and joins those as a balanced tree. A batch is short enough
-/// that rounding does not build up within it.
+/// The cells of a batch that is short enough for rounding not to build up within it.
+pub fn short_batch<T>() -> usize {
+    ((32 << 10) / size_of::<T>()).max(8 << 10)
+}
+
+/// Turns each batch into a partial result, and joins those as a balanced tree.
 #[inline]
 pub fn pairwise<T, D: Dimension, A, const N: usize>(
     views: [ArrayView<'_, T, D>; N],
+    most_cells: usize,
     of_batch: impl Fn(&[Run<T, N>]) -> A,
     join: impl Fn(A, A) -> A,
 ) -> A {
     // There is one subtree for each bit of `count` that is set, and they join as those bits carry.
     let (mut subtrees, mut count) = (SmallVec::<[A; 16]>::new(), 0usize);
-    let most_cells = (LONG_BATCH / size_of::<T>()).max(8 << 10);
     for_each_batch(views, most_cells, |batch| {
         let mut total = of_batch(batch);
         for _ in 0..count.trailing_ones() {

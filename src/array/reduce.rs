@@ -3,7 +3,7 @@
 
 use super::{
     DistArray, Layout,
-    pairwise::{LONG_BATCH, Run, for_each_batch, in_lanes, pairwise},
+    pairwise::{LONG_BATCH, Run, in_lanes, pairwise, short_batch},
 };
 use crate::{
     comm::{Max, Min, Payload, Reduction, Sum, narrowed},
@@ -53,12 +53,11 @@ impl<D: Dimension> Layout<D> {
         let join = |a, b| op.combine_wide(a, b);
         let partial = cells.map(|cells| {
             // Wide values gain nothing from lanes, and many of them would fill the stack.
-            if !R::IS_COMMUTATIVE || size_of::<T>() > 64 {
-                combine_in_order(cells, op)
-            } else if R::EXACT.is_some() {
-                combine_exactly(cells, op)
+            if R::IS_COMMUTATIVE && size_of::<T>() <= 64 {
+                let most_cells = if R::EXACT.is_some() { LONG_BATCH } else { short_batch::<T>() };
+                pairwise([cells], most_cells, |batch| combine_batch(batch, op), join)
             } else {
-                pairwise([cells], |batch| combine_batch(batch, op), join)
+                combine_in_order(cells, op)
             }
         });
         let total = if R::IS_COMMUTATIVE {
@@ -108,20 +107,6 @@ impl<D: Dimension> Layout<D> {
         let cells = self.0.cells(block).map_err(|error| team.refuse(call, error))?;
         Ok((self.0.holds_original() && !cells.is_empty()).then_some(cells))
     }
-}
-
-/// Integers do not round, so their batches can be long, and need no tree.
-#[inline]
-fn combine_exactly<T: Pod, D: Dimension, R: Reduction<T>>(
-    cells: ArrayView<'_, T, D>,
-    op: R,
-) -> R::Wide {
-    let mut total = None;
-    for_each_batch([cells], LONG_BATCH, |batch| {
-        let part = combine_batch(batch, op);
-        total = Some(total.map_or(part, |earlier| op.combine_wide(earlier, part)));
-    });
-    total.expect("a cell")
 }
 
 #[inline]

@@ -43,8 +43,9 @@ impl<T, D: Dimension> DistArray<T, D> {
     where
         T: NpyElement,
     {
-        let (layout, number) = (self.layout().clone(), self.number());
-        read_into("read", &layout.0, self.padded_mut().into_dyn(), number, &dataset)
+        let number = self.number();
+        let (layout, padded) = self.layout_and_padded_mut();
+        read_into("read", &layout.0, padded.into_dyn(), number, &dataset)
     }
 
     /// [`read`](Self::read) of a whole `.npy` file, in C or Fortran order and either byte order.
@@ -61,8 +62,9 @@ impl<T, D: Dimension> DistArray<T, D> {
     where
         T: NpyElement,
     {
-        let (layout, number) = (self.layout().clone(), self.number());
-        read_into("read_npy", &layout.0, self.padded_mut().into_dyn(), number, &Dataset::npy(path))
+        let number = self.number();
+        let (layout, padded) = self.layout_and_padded_mut();
+        read_into("read_npy", &layout.0, padded.into_dyn(), number, &Dataset::npy(path))
     }
 
     fn read_new(name: &'static str, layout: &Layout<D>, dataset: &Dataset) -> Result<Self>

@@ -241,7 +241,7 @@ impl<'a> Agreement<'a> {
     /// Merges a peer's header and value into ours.
     #[inline(always)]
     fn receive(&mut self, from: &'static Peer) {
-        let (context, mut value) = (self.team.context(), None);
+        let context = self.team.context();
         let mut on_node;
         let expected = match from.node_rank {
             Some(_) => {
@@ -254,7 +254,7 @@ impl<'a> Agreement<'a> {
             context
                 .wait(self.call, expected.awaited(), || context.has_header(expected).then_some(()));
         }
-        let header = context.take_header(expected, |payload| value = Some(payload));
+        let (header, value) = context.take_header(expected);
         if header.team != self.header.team {
             // The two calls have different members, so not everyone can be told.
             stop_at_odds(self.call, from);

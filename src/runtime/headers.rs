@@ -144,20 +144,17 @@ impl Context {
         }
     }
 
-    /// Reads a header that [has come](Self::has_header). `keep` gets its payload, unless that is empty.
+    /// Reads a header that [has come](Self::has_header), and its payload unless that is empty.
     #[inline(always)]
-    pub(super) fn take_header(&self, expected: &mut Expected, keep: impl FnOnce(Buffer)) -> Header {
+    pub(super) fn take_header(&self, expected: &mut Expected) -> (Header, Option<Buffer>) {
         let from = expected.from;
         let Some(node_rank) = from.node_rank else {
             let mut message =
                 expected.request.as_mut().and_then(Request::take_buffer).expect("a header");
             let words = pod_read_unaligned(&message[..size_of::<Words>()]);
             let (header, payload_len) = Header::decode(words, from);
-            if payload_len > 0 {
-                message.keep(Header::BYTES..Header::BYTES + payload_len);
-                keep(message);
-            }
-            return header;
+            message.keep(Header::BYTES..Header::BYTES + payload_len);
+            return (header, (payload_len > 0).then_some(message));
         };
         let queues = self.node.queues();
         let slot = queues.headers().poll(node_rank, expected.sequence).expect("a header");
@@ -165,13 +162,11 @@ impl Context {
         let likely = 0..(Header::BYTES + from.latest_payload_len.get()).min(8 * LINE);
         queues.headers().prefetch(node_rank, from.headers_sent.get() + 1, likely);
         if slot.payload_len == 0 {
-            return Header::decode(slot.read(&mut []), from).0;
+            return (Header::decode(slot.read(&mut []), from).0, None);
         }
         let mut payload = Buffer::new(Pool::Receives, self.slot_limit());
         payload.keep(0..slot.payload_len);
-        let words = slot.read(&mut payload);
-        keep(payload);
-        Header::decode(words, from).0
+        (Header::decode(slot.read(&mut payload), from).0, Some(payload))
     }
 
     /// Waits until our headers have left, since peers need them even if we call MPI no more.

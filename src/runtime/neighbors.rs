@@ -62,8 +62,7 @@ impl<'a> NeighborCheck<'a> {
         if !self.context.has_header(expected) {
             return false;
         }
-        let mut data = None;
-        let theirs = self.context.take_header(expected, |payload| data = Some(payload));
+        let (theirs, data) = self.context.take_header(expected);
         if theirs.team != self.header.team || !{ self.header }.merge(&theirs) {
             stop_at_odds(self.call, expected.from);
         }

@@ -182,14 +182,13 @@ impl Messages {
                     self.comm.probe(Some(from.rank), None).map(|found| (found.tag, found.bytes))?
                 }
             };
-            let mut receive = || {
-                state.posted.take().and_then(|mut request| request.take_buffer()).unwrap_or_else(
-                    || {
-                        let mut data = Buffer::new(Pool::Receives, bytes);
-                        self.comm.receive(from.rank, tag, &mut data);
-                        data
-                    },
-                )
+            let mut receive = || match state.posted.take() {
+                Some(mut request) => request.take_buffer().expect("a message that has come"),
+                None => {
+                    let mut data = Buffer::new(Pool::Receives, bytes);
+                    self.comm.receive(from.rank, tag, &mut data);
+                    data
+                }
             };
             let (tag, bytes, place) = match tag {
                 DEFINITION => {

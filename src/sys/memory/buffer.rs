@@ -7,6 +7,9 @@ use std::{
 };
 
 const SMALLEST: usize = 256;
+/// A buffer that is somewhat too large serves too, or a pool would keep growing as calls of new shapes
+/// come. One that is far too large does not, since a small message may hold it for long.
+const SIZES_TRIED: usize = 4;
 /// Buffers start on a cache line, since a copy between misaligned addresses can be much slower.
 const LINE: usize = 64;
 
@@ -40,8 +43,10 @@ impl Buffer {
     #[inline]
     pub fn new(pool: Pool, len: usize) -> Self {
         let capacity = len.max(SMALLEST).next_power_of_two();
-        let idle =
-            IDLE.with(|idle| idle.borrow_mut()[pool as usize][capacity.ilog2() as usize].pop());
+        let idle = IDLE.with(|idle| {
+            let large_enough = &mut idle.borrow_mut()[pool as usize][capacity.ilog2() as usize..];
+            large_enough.iter_mut().take(SIZES_TRIED).find_map(Vec::pop)
+        });
         let memory: Box<[u8]> = idle.unwrap_or_else(|| bytemuck::zeroed_slice_box(capacity + LINE));
         let start = memory.as_ptr().addr().wrapping_neg() % LINE;
         Self { memory, used: start..start + len, pool }

@@ -9,7 +9,7 @@ impl Plan {
         let mut plan = Self::default();
         for (sender, receiver, mut pieces) in moves {
             pieces.retain(|piece| piece.cells() > 0);
-            let route = |peer, pieces| Route { peer, peer_block: Default::default(), pieces };
+            let route = |peer, pieces| Route { peer, pieces, ..Route::default() };
             match (sender == me, receiver == me) {
                 _ if pieces.is_empty() => {}
                 (true, true) => plan.local = pieces,

@@ -32,7 +32,8 @@ pub fn doubling_plans(blocks: &Distribution, me: usize) -> Vec<Plan> {
                 let mut block = place.block.clone();
                 block[axis] = peer_index;
                 let peer = blocks.holder(&block, place.replica);
-                let route = Route { peer, peer_block: whole[..].into(), pieces: pieces.collect() };
+                let (peer_block, pieces) = (whole[..].into(), pieces.collect());
+                let route = Route { peer, peer_block, pieces, is_on_both_sides: false };
                 if route.pieces.is_empty() { Vec::new() } else { vec![route] }
             };
             let (behind, ahead) = ((mine + parts - step) % parts, (mine + step) % parts);

@@ -60,6 +60,21 @@ impl Piece {
         self.repeats.iter().fold(volume(&self.shape), |cells, repeat| cells * repeat.count)
     }
 
+    /// The first cells, at most `most_cells`, and the rest. Either may be empty. The cut is across an
+    /// axis without repeats, so that boxes which overlap keep their order.
+    pub fn split(&self, most_cells: usize) -> Option<[Self; 2]> {
+        let is_single = |axis: &usize| self.repeats.iter().all(|repeat| repeat.axis != *axis);
+        let axis = (0..self.shape.len()).filter(is_single).max_by_key(|&axis| self.shape[axis])?;
+        let layer_cells = self.cells() / self.shape[axis];
+        let layers = self.shape[axis].min(most_cells / layer_cells);
+        let (mut first, mut rest) = (self.clone(), self.clone());
+        first.shape[axis] = layers;
+        rest.shape[axis] -= layers;
+        rest.from[axis] += layers as isize;
+        rest.to[axis] += layers as isize;
+        Some([first, rest])
+    }
+
     fn reverse(&mut self) {
         swap(&mut self.from, &mut self.to);
         self.repeats.iter_mut().for_each(|repeat| swap(&mut repeat.from, &mut repeat.to));
@@ -67,11 +82,13 @@ impl Piece {
 }
 
 /// All that goes to one peer, or comes from it. Both list the same pieces in the same order.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Route {
     pub peer: usize,
     pub peer_block: PerAxis<usize>,
     pub pieces: Vec<Piece>,
+    /// Whether the peer is a halo's neighbour twice, as the other of two blocks on a periodic axis.
+    pub is_on_both_sides: bool,
 }
 
 /// One process's part in a transfer.
@@ -201,12 +218,19 @@ impl Planner<'_> {
                         peer,
                         peer_block: shape_of(&theirs.region(&block))[..].into(),
                         pieces: Vec::with_capacity(1),
+                        is_on_both_sides: (0..block.len()).any(|axis| {
+                            block[axis] != place.block[axis] && self.is_ring_of_two(axis)
+                        }),
                     };
                     routes.entry(peer).or_insert_with(route).pieces.push(piece.clone());
                 }
             }
         }
         routes.into_values().map(|route| Route { pieces: pair_up(route.pieces), ..route }).collect()
+    }
+
+    fn is_ring_of_two(&self, axis: usize) -> bool {
+        self.halo.is_some_and(|halo| halo.periodic[axis]) && self.have.axes[axis].parts == 2
     }
 
     fn replica_read_by(&self, receiver: usize) -> usize {

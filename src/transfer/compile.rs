@@ -30,12 +30,15 @@ const DATATYPE_SEND_BYTES: usize = 128 << 10;
 const OWN_MESSAGE_BYTES: usize = 16 << 10;
 /// Past this size, sending a collective's data with its header saves less than packing it costs.
 const ATTACHED_BYTES: usize = 48 << 10;
+/// With a header, the most that Open MPI sends over TCP without a handshake.
+const EAGER_BYTES: usize = (64 << 10) - 128;
 
 /// The pieces of all arrays that go to one peer, or come from it.
 struct Traffic<'a> {
     peer: &'static Peer,
     peer_block: &'a [usize],
     pieces: SmallVec<[(usize, &'a Piece); 1]>,
+    is_on_both_sides: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -108,6 +111,7 @@ fn by_peer<'a>(plans: &'a [Plan], comm: &Comm, our_end: usize) -> Vec<Traffic<'a
         pieces: (same.iter())
             .flat_map(|&(array, route)| route.pieces.iter().map(move |piece| (array, piece)))
             .collect(),
+        is_on_both_sides: same.iter().any(|(_, route)| route.is_on_both_sides),
     });
     traffic.collect()
 }
@@ -148,7 +152,7 @@ impl Compiler<'_> {
         }
         if self.operation == Operation::Combine {
             plan.order = (0..plan.receives.all.len()).collect();
-            plan.order.sort_unstable_by_key(|&route| plan.receives.all[route].peer.world_rank);
+            plan.order.sort_by_key(|&route| plan.receives.all[route].peer.world_rank);
         }
         plan.sends.all.shrink_to_fit();
         plan.receives.all.shrink_to_fit();
@@ -175,7 +179,20 @@ impl Compiler<'_> {
         attached.sort_unstable_by_key(|traffic| traffic.peer.world_rank);
         let mut routes = Vec::with_capacity(all.len());
         let in_one = ChunkSizes { chunk_bytes: usize::MAX, alone_bytes: usize::MAX };
-        routes.extend(attached.iter().map(|traffic| self.route(traffic, our_end, in_one)));
+        let mut second_parts = Vec::new();
+        for &traffic in &attached {
+            let Some(parts) = self.in_two_eager_parts(traffic) else {
+                routes.push(self.route(traffic, our_end, in_one));
+                continue;
+            };
+            let [first, second] = parts.each_ref().map(|part| {
+                let pieces = part.iter().map(|(array, piece)| (*array, piece)).collect();
+                self.route(&Traffic { pieces, ..*traffic }, our_end, in_one)
+            });
+            routes.push(first);
+            second_parts.push(second);
+        }
+        routes.append(&mut second_parts);
 
         let may_be_in_place = !matches!(self.check, Check::Neighbors { overlaps: true })
             && (our_end == SOURCE || self.operation == Operation::Replace);
@@ -209,6 +226,26 @@ impl Compiler<'_> {
             Check::Neighbors { .. } => Header::MOST_PAYLOAD,
         };
         self.bytes(pieces) <= most.min(self.context.chunk_limit())
+    }
+
+    /// Two faces for one peer share a message, unless that would need a handshake which two messages,
+    /// as hand-written code sends them, do not.
+    fn in_two_eager_parts(&self, traffic: &Traffic) -> Option<[Vec<(usize, Piece)>; 2]> {
+        let (bytes, is_off_node) = (self.bytes(&traffic.pieces), traffic.peer.node_rank.is_none());
+        if !(traffic.is_on_both_sides && is_off_node && bytes > EAGER_BYTES) {
+            return None;
+        }
+        let (mut first, mut second, mut first_bytes) = (Vec::new(), Vec::new(), 0);
+        for &(array, piece) in &traffic.pieces {
+            let element = self.arrays[array][DESTINATION].view.element().max(1);
+            // The pieces keep their order, which decides how sums round.
+            let room = if second.is_empty() { EAGER_BYTES - first_bytes } else { 0 };
+            let [fits, rest] = piece.split(room / element)?;
+            first_bytes += fits.cells() * element;
+            first.extend((fits.cells() > 0).then_some((array, fits)));
+            second.extend((rest.cells() > 0).then_some((array, rest)));
+        }
+        (bytes - first_bytes <= EAGER_BYTES).then_some([first, second])
     }
 
     /// Ordinary arrays go through the sender's outbox, a chunk at a time. An array in a shared

@@ -160,6 +160,26 @@ fn a_repeated_halo_sends_one_message_to_each_neighbor() {
 }
 
 #[test]
+fn two_faces_go_apart_only_where_that_saves_a_handshake() {
+    by_messages(2).run(|world| {
+        let ring = ProcessMesh::balanced(world, ["p"])?;
+        // Each face has 8 bytes for each of its cells, and the limit is 64 KiB.
+        for (face, messages) in [(4000, 1), (4100, 2), (8100, 2), (8200, 1)] {
+            for (shape, splits) in [([6, face], [Some("p"), None]), ([face, 6], [None, Some("p")])]
+            {
+                let layout = Layout::new(&ring, shape, splits)?.with_halo(1);
+                let mut ring = DistArray::<f64, _>::zeros(&layout.with_periodic([true; 2]))?;
+                assert_eq!(sends_in(|| ring.exchange_halo())?, messages);
+                assert_eq!(sends_in(|| ring.accumulate_halo(Sum))?, messages);
+                let mut line = DistArray::<f64, _>::zeros(&layout.with_halo(2))?;
+                assert_eq!(sends_in(|| line.exchange_halo())?, 1);
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn small_transfers_send_their_data_with_the_check() {
     // The pairs that meet in an agreement, and how many of rank 0's peers are not among them.
     for (ranks, pairs, strangers) in [(2, 1, 0), (3, 2, 0), (7, 7, 3), (8, 12, 4)] {

@@ -5,9 +5,9 @@ use crate::{
     support::{both_ways, by_messages, sleep_ms},
 };
 use procmesh::{
-    DistArray, Layout, ProcessMesh, Sum,
+    DistArray, Layout, ProcessMesh, Sum, exchange_halos_while,
     mpi::{self, traits::*},
-    ndarray::{Array2, array},
+    ndarray::{Array2, Dimension, array, indices},
 };
 
 #[test]
@@ -48,6 +48,45 @@ fn wide_halos_and_corners() {
                 world.rank() != 0
                     || [array.padded()[[3, 3]], array.padded()[[0, 0]]] == [inner, outer]
             );
+        }
+        Ok(())
+    });
+}
+
+/// Between hosts, two faces of 32 to 64 KiB for one peer travel in two parts.
+#[test]
+fn faces_of_all_sizes_on_a_ring_of_two() {
+    by_messages(2).run(|world| {
+        let ring = ProcessMesh::balanced(world, ["p"])?;
+        let faces = [(1300, 3), (2047, 2), (2700, 3), (3001, 1), (3001, 2), (4090, 1), (8170, 1)];
+        for ((long, width), cut) in faces.into_iter().flat_map(|face| [(face, 0), (face, 1)]) {
+            let shape = [0, 1].map(|axis| if axis == cut { 5 } else { long });
+            let splits = [0, 1].map(|axis| (axis == cut).then_some("p"));
+            let layout = Layout::new(&ring, shape, splits)?;
+            let layout = layout.with_halo(width).with_periodic([true; 2]);
+            let (top, left) = layout.to_global([0, 0]).expect("a block");
+            // The index that a place in the block with its ghosts stands for.
+            let mirrored = |(i, j): (usize, usize), (top, left): (usize, usize)| {
+                ((top + i + shape[0] - width) % shape[0], (left + j + shape[1] - width) % shape[1])
+            };
+            let value = |(i, j): (usize, usize)| (10_000 * i + j) as f64;
+            let mut fields = [(); 2].map(|()| DistArray::from_fn(&layout, value).unwrap());
+            let expected =
+                Array2::from_shape_fn(layout.padded_dim(), |at| value(mirrored(at, (top, left))));
+            exchange_halos_while(&mut fields, |_| sleep_ms(world.rank() as u64))?;
+            assert!(fields.iter().all(|field| field.padded() == expected));
+
+            let mut array = DistArray::from_fn(&layout, value)?;
+            array.exchange_halo()?;
+            assert_eq!(array.padded(), expected);
+            array.accumulate_halo(Sum)?;
+            let mut sums = Array2::<f64>::zeros(shape);
+            let (rows, columns) = layout.padded_dim().into_pattern();
+            for [rows, columns, top, left] in world.all_gather([rows, columns, top, left])? {
+                let places = indices([rows, columns]).into_iter();
+                places.map(|at| mirrored(at, (top, left))).for_each(|at| sums[at] += value(at));
+            }
+            assert!(array.indexed_iter().all(|(at, &sum)| sum == sums[at]));
         }
         Ok(())
     });

@@ -72,12 +72,7 @@ impl<T: Element, D: Dimension> DistArray<T, D> {
     /// Collective over the mesh.
     pub fn from_fn(layout: &Layout<D>, mut value_at: impl FnMut(D::Pattern) -> T) -> Result<Self> {
         let mut array = Self::allocate("DistArray::from_fn", layout, Ok(()))?;
-        for (mut index, row) in array.rows_mut() {
-            for cell in row {
-                *cell = value_at(index.clone().into_pattern());
-                index.slice_mut().last_mut().into_iter().for_each(|last| *last += 1);
-            }
-        }
+        array.indexed_iter_mut().for_each(|(index, cell)| *cell = value_at(index));
         Ok(array)
     }
 

@@ -1,7 +1,7 @@
 //! Reaching the cells of a block by their global indices.
 
 use super::{DistArray, Layout, layout::dimension};
-use crate::{elements::Element, geometry::Dims};
+use crate::{elements::Element, geometry::Dims, sys::memory::vectorized};
 use ndarray::Dimension;
 use std::ops::Range;
 
@@ -176,10 +176,16 @@ impl<D: Dimension, Row: IntoIterator, Rows: Iterator<Item = (D, Row)>> Iterator
 
     #[inline]
     fn fold<A, F: FnMut(A, Self::Item) -> A>(self, start: A, mut add: F) -> A {
-        let mut add_row = |total, mut index: D, row: Row::IntoIter| {
-            row.fold(total, |total, cell| add(total, (advance(&mut index), cell)))
-        };
-        let total = add_row(start, self.index, self.row);
-        self.rows.fold(total, |total, (index, row)| add_row(total, index, row.into_iter()))
+        let (mut total, Self { mut rows, mut row, mut index }) = (start, self);
+        vectorized(
+            #[inline(always)]
+            move || loop {
+                for cell in row {
+                    total = add(total, (advance(&mut index), cell));
+                }
+                let Some((first, cells)) = rows.next() else { return total };
+                (index, row) = (first, cells.into_iter());
+            },
+        )
     }
 }

@@ -6,6 +6,7 @@ use crate::{
     error::{Error, Result, check_count},
     geometry::{Halo, Plan},
     runtime::{Call, ElementType, call, profile},
+    sys::memory::{prefetch_ahead, prefetch_for_write},
     transfer::exchange_slices,
 };
 use bytemuck::{Pod, bytes_of, bytes_of_mut, cast_slice, cast_slice_mut};
@@ -169,8 +170,9 @@ impl<T: Pod> Leaving<T> {
         };
         let (mut outside, mut count) = ([(0, [0; N]); BATCH], 0);
         for (number, batch) in items.chunks(BATCH).enumerate() {
-            let (indices, few_leave) =
-                (batch.iter().map(&mut index_of).enumerate(), count < BATCH / 16);
+            let batch_items = batch.iter().inspect(|item| prefetch_ahead(*item));
+            let indices = batch_items.map(&mut index_of).enumerate();
+            let few_leave = count < BATCH / 16;
             count = 0;
             if few_leave {
                 for note in indices.filter(|&(_, index)| is_outside(index)) {
@@ -213,9 +215,11 @@ impl<T: Pod> Leaving<T> {
 
 /// Removes the items at these rising positions, and moves the last ones into the gaps.
 fn fill_gaps<T: Copy>(items: &mut Vec<T>, positions: &[usize]) {
+    const GAPS_AHEAD: usize = 32;
     let (mut len, all) = (items.len(), &mut items[..]);
     // From the back, so that the item which fills a gap is never one that has left.
-    for &position in positions.iter().rev() {
+    for (number, &position) in positions.iter().enumerate().rev() {
+        prefetch_for_write(&all[positions[number.saturating_sub(GAPS_AHEAD)]]);
         len -= 1;
         all[position] = all[len];
     }

@@ -7,17 +7,7 @@ source "$(dirname "$0")/setup.sh"
 targets=("$@")
 [ $# -gt 0 ] || targets=(aarch64-unknown-linux-gnu aarch64-apple-darwin)
 
-# A standard library fits one compiler only, so conda-forge's come with their own, at one version.
-for target in "${targets[@]}"; do
-    if [ ! -d "$(rustc --print target-libdir --target "$target")" ]; then
-        echo "Rust lacks $target, which \`rustup target add\` installs. Using conda-forge's Rust." >&2
-        prefix="$CACHE/rust$(printf '+%s' "${targets[@]}")"
-        packages=(rust "${targets[@]/#/rust-std-}")
-        need_conda "$prefix" bin/cargo "${packages[@]/%/=1.94.0}"
-        export PATH="$prefix/bin:$PATH"
-        break
-    fi
-done
+rustup target add "${targets[@]}"
 
 # Build scripts compile a little C and assembly, which a check does not use. So that is skipped,
 # except for what they give to mpicc, which must not get the target's options.

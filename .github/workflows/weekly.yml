@@ -47,5 +47,4 @@ jobs:
       image: rust:1-bookworm
     steps:
       - uses: actions/checkout@v4
-      - run: rustup target add aarch64-unknown-linux-gnu aarch64-apple-darwin
       - run: ci/cross.sh

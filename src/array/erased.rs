@@ -60,7 +60,7 @@ impl ErasedLayout {
         let widths = if is_valid && mesh.is_member() {
             halo.widths.clone()
         } else {
-            Dims::from_elem(0, shape.len())
+            smallvec::from_elem(0, shape.len())
         };
         let local_shape = shape_of(&region);
         let with_ghosts = |(range, &width): (&Range<usize>, &usize)| {

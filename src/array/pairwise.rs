@@ -91,7 +91,7 @@ pub fn pairwise<T, D: Dimension, A, const N: usize>(
     join: impl Fn(A, A) -> A,
 ) -> A {
     // There is one subtree for each bit of `count` that is set, and they join as those bits carry.
-    let (mut subtrees, mut count) = (SmallVec::<[A; 16]>::new(), 0usize);
+    let (mut subtrees, mut count) = (SmallVec::<A, 16>::new(), 0usize);
     for_each_batch(views, most_cells, |batch| {
         let mut total = of_batch(batch);
         for _ in 0..count.trailing_ones() {

@@ -75,7 +75,7 @@ impl<S: RawData, D: Dimension> Patchable<D> for ArrayBase<S, D> {
 }
 
 /// Global indices, which may lie outside the array.
-type Cells = smallvec::SmallVec<[Range<isize>; 8]>;
+type Cells = smallvec::SmallVec<Range<isize>, 8>;
 
 impl<D: Dimension> Patch<D> {
     /// Its cells in an array of any layout, found by their global indices, or in a view of the

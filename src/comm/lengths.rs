@@ -129,8 +129,8 @@ impl<'a, T: Pod, P: AsRef<[T]>> Lengths<'a, T, P> {
     }
 
     /// The length of each part that this rank receives. Collective.
-    pub fn received(&self) -> SmallVec<[usize; 16]> {
-        let mut lens = SmallVec::from_elem(0, self.pattern.parts_received(self.comm));
+    pub fn received(&self) -> SmallVec<usize, 16> {
+        let mut lens = smallvec::from_elem(0, self.pattern.parts_received(self.comm));
         if self.records.bytes().is_some() {
             self.for_each_received(|index, len, _| lens[index] = len);
             return lens;

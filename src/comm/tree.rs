@@ -6,10 +6,10 @@ use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 use smallvec::SmallVec;
 
 /// An `Option<A>` as bytes: 1 if there is a value, and then the value.
-type Message = SmallVec<[u8; 128]>;
+type Message = SmallVec<u8, 128>;
 
 fn encode<A: Pod>(value: Option<A>) -> Message {
-    let mut message = Message::from_elem(0, 1 + size_of::<A>());
+    let mut message: Message = smallvec::from_elem(0, 1 + size_of::<A>());
     if let Some(value) = &value {
         message[0] = 1;
         message[1..].copy_from_slice(bytes_of(value));

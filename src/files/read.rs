@@ -187,7 +187,7 @@ impl<'a> Reader<'a> {
         let (call, members) = (call!(*name, dataset), layout.mesh.ids());
         let deal_to =
             |ids| Runs::new(layout, ids, reading.element_bytes::<T>(), stored.is_fortran_order);
-        let mut runs = Some(deal_to(members)?).filter(|_| !self.reads_own_blocks());
+        let mut runs = (!self.reads_own_blocks()).then_some(deal_to(members)?);
 
         // Each rank with a share opens the file, which the first has done already. If one of them
         // finds another version, the first reads alone. Trying again might never end: a writer may

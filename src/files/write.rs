@@ -44,7 +44,7 @@ impl<'a, T: Pod> Writer<'a, T> {
         let writers = if is_one_run { &members[..1] } else { members };
         let writes_own_block = writers.len() == members.len()
             && blocks_suit_the_file(layout, element, false, LEAST_WRITE_BYTES);
-        let runs = Some(Runs::new(layout, writers, element, false)?).filter(|_| !writes_own_block);
+        let runs = (!writes_own_block).then_some(Runs::new(layout, writers, element, false)?);
         let buffer_len = match &runs {
             Some(runs) => runs.buffer_len(),
             None if in_long_rows(cells.view(), LEAST_WRITE_BYTES / element).is_some() => 0,

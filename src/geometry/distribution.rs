@@ -145,7 +145,7 @@ impl Distribution {
     }
 
     pub fn holder(&self, block: &[usize], replica: usize) -> usize {
-        let mut coordinates = Dims::from_elem(0, self.grid.ndim());
+        let mut coordinates: Dims = smallvec::from_elem(0, self.grid.ndim());
         let axes = self.axes.iter().map(|cuts| &cuts.dims).zip(block);
         for (dims, &number) in axes.chain([(&self.replica_dims, &replica)]) {
             let sizes: Dims = dims.iter().map(|&dim| self.grid.shape()[dim]).collect();

@@ -31,7 +31,7 @@ pub enum Replica {
 }
 
 /// One value for each axis. A large job has many pieces, so this is smaller than [`Dims`].
-pub type PerAxis<T> = SmallVec<[T; 3]>;
+pub type PerAxis<T> = SmallVec<T, 3>;
 
 /// A box of cells that moves. Its corners count from the start of each side's block, so ghosts
 /// can be negative.

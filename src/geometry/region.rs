@@ -3,9 +3,9 @@
 use smallvec::SmallVec;
 use std::{borrow::Borrow, ops::Range};
 
-pub type Dims = SmallVec<[usize; 8]>;
-pub type Offsets = SmallVec<[isize; 8]>;
-pub type Region = SmallVec<[Range<usize>; 8]>;
+pub type Dims = SmallVec<usize, 8>;
+pub type Offsets = SmallVec<isize, 8>;
+pub type Region = SmallVec<Range<usize>, 8>;
 
 /// Collects a user's list of values or of references to them.
 pub fn list<T: Clone>(items: impl IntoIterator<Item: Borrow<T>>) -> Vec<T> {
@@ -37,7 +37,7 @@ pub fn row_major_strides(shape: &[usize]) -> Offsets {
 
 /// The row-major index at `position`.
 pub fn unravel(mut position: usize, shape: &[usize]) -> Dims {
-    let mut index = Dims::from_elem(0, shape.len());
+    let mut index: Dims = smallvec::from_elem(0, shape.len());
     for (at, &len) in index.iter_mut().zip(shape).rev() {
         (*at, position) = (position % len, position / len);
     }

@@ -81,7 +81,7 @@ pub struct Detector<P> {
 struct Wait<P> {
     kind: Kind,
     /// The peer that it waits for. In a wait for any, the peers that it has turned to so far.
-    sources: SmallVec<[Source<P>; 1]>,
+    sources: SmallVec<Source<P>, 1>,
     /// Whether those are all that could end the wait.
     has_all_sources: bool,
     /// The digest and the size of the knot that the sources' answers point to.

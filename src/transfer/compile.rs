@@ -37,7 +37,7 @@ const EAGER_BYTES: usize = (64 << 10) - 128;
 struct Traffic<'a> {
     peer: &'static Peer,
     peer_block: &'a [usize],
-    pieces: SmallVec<[(usize, &'a Piece); 1]>,
+    pieces: SmallVec<(usize, &'a Piece), 1>,
     is_on_both_sides: bool,
 }
 

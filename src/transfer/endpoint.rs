@@ -23,4 +23,4 @@ impl<'a> Endpoint<'a> {
 pub type Endpoints<'a> = [Endpoint<'a>; 2];
 
 /// One value for each array of a transfer, of which the usual few need no allocation.
-pub type PerArray<T> = smallvec::SmallVec<[T; 8]>;
+pub type PerArray<T> = smallvec::SmallVec<T, 8>;

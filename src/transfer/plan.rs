@@ -90,7 +90,7 @@ pub struct Task<T> {
 
 pub enum Push {
     /// The index of a route, and the node ranks of all that read its chunks.
-    Pack(usize, SmallVec<[usize; 1]>),
+    Pack(usize, SmallVec<usize, 1>),
     /// The source or the destination.
     Lend(usize),
 }

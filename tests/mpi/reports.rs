@@ -75,7 +75,7 @@ fn a_rank_that_exits_alone_is_named() {
 fn exiting_with_status_zero_is_a_success() {
     const CASE: &str = "EXIT_CASE";
     if let Ok(case) = env::var(CASE) {
-        procmesh::run(|world| {
+        let _ = procmesh::run(|world| {
             let layout = Layout::new(&ProcessMesh::balanced(world, ["p"])?, 90, ["p"])?;
             // An exit drops nothing, so the array is still alive when MPI ends.
             let layout = if case.contains("shared") { layout.shared() } else { layout };

@@ -30,7 +30,7 @@ struct Pattern {
     /// The source's and the destination's, unless packed.
     arrays: [Option<Rc<Strides>>; 2],
     /// From one slab to the next. The last of these axes is the one that is cut.
-    steps: SmallVec<[Axis; 2]>,
+    steps: SmallVec<Axis, 2>,
     full: Loops,
     /// For the last slab along the cut axis, if that is shorter.
     short: Option<Box<Loops>>,
@@ -202,7 +202,7 @@ fn repeat(axes: &[Axis], from: *const u8, to: *mut u8, visit: &impl Fn(*const u8
     }
 }
 
-type Axes = SmallVec<[Axis; 3]>;
+type Axes = SmallVec<Axis, 3>;
 
 /// Drops axes of one cell, and joins each axis with the next if that continues it at both ends.
 fn merge_axes(axes: impl IntoIterator<Item = Axis>) -> Axes {

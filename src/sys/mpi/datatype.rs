@@ -26,10 +26,10 @@ impl Datatype {
     pub(super) fn subarray(whole: &[usize], part: &[usize], element: ffi::MPI_Datatype) -> Self {
         assert_eq!(whole.len(), part.len());
         let ints = |sizes: &[usize]| {
-            sizes.iter().map(|&size| int(size)).collect::<smallvec::SmallVec<[_; 8]>>()
+            sizes.iter().map(|&size| int(size)).collect::<smallvec::SmallVec<_, 8>>()
         };
         let (axes, whole, part) = (int(whole.len()), ints(whole), ints(part));
-        let starts = smallvec::SmallVec::<[c_int; 8]>::from_elem(0, whole.len());
+        let starts = smallvec::from_elem::<c_int, 8>(0, whole.len());
         // SAFETY: the three lists have one entry per axis, and MPI checks their values.
         Self::commit(|made| unsafe {
             ffi::MPI_Type_create_subarray(

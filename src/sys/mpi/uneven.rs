@@ -21,8 +21,8 @@ use std::{
 #[derive(Default)]
 struct Placement {
     lowest: *mut u8,
-    counts: SmallVec<[c_int; 16]>,
-    displacements: SmallVec<[c_int; 16]>,
+    counts: SmallVec<c_int, 16>,
+    displacements: SmallVec<c_int, 16>,
     /// Stands in for parts that lie too far apart for a displacement.
     staging: Option<Vec<u8>>,
 }
@@ -30,7 +30,7 @@ struct Placement {
 impl Placement {
     /// The part of rank `skipped` counts as empty.
     fn new(parts: impl Iterator<Item = *mut [u8]>, skipped: Option<usize>) -> Result<Self> {
-        let mut parts: SmallVec<[*mut [u8]; 16]> = parts.collect();
+        let mut parts: SmallVec<*mut [u8], 16> = parts.collect();
         if let Some(part) = skipped.and_then(|rank| parts.get_mut(rank)) {
             *part = ptr::slice_from_raw_parts_mut(ptr::null_mut(), 0);
         }

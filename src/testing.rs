@@ -249,7 +249,7 @@ impl Job {
                 None => thread::sleep(Duration::from_millis(10)),
             }
         };
-        let output = String::from_utf8_lossy(&fs::read(&log_path).unwrap_or_default()).into_owned();
+        let output = String::from_utf8_lossy_owned(fs::read(&log_path).unwrap_or_default());
         assert!(
             start.elapsed().as_secs() < deadline,
             "the job on {} ranks passed its deadline of {deadline} s:\n{output}",

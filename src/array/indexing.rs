@@ -3,7 +3,7 @@
 use super::{DistArray, Layout, layout::dimension};
 use crate::{elements::Element, geometry::Dims, sys::memory::vectorized};
 use ndarray::Dimension;
-use std::ops::Range;
+use std::{hint, ops::Range};
 
 impl<T: Element, D: Dimension> DistArray<T, D> {
     /// The cell or ghost at a global index, or `None` if this rank does not hold it. Local.
@@ -143,10 +143,6 @@ struct Cells<Rows, Row, D> {
     index: D,
 }
 
-/// Tells the compiler to keep its registers for the other branch.
-#[cold]
-fn rarely() {}
-
 /// Returns the index, and moves it on by one cell.
 #[inline]
 fn advance<D: Dimension>(index: &mut D) -> D::Pattern {
@@ -167,7 +163,7 @@ impl<D: Dimension, Row: IntoIterator, Rows: Iterator<Item = (D, Row)>> Iterator
         if let Some(cell) = self.row.next() {
             return Some((advance(&mut self.index), cell));
         }
-        rarely();
+        hint::cold_path();
         // All rows have one length, so after an empty one there are no cells.
         let (index, row) = self.rows.next()?;
         (self.index, self.row) = (index, row.into_iter());

@@ -78,7 +78,7 @@ impl<D: Dimension> Layout<D> {
         let mut sizes: Vec<Vec<Option<usize>>> =
             probe.axes.iter().map(|cuts| vec![None; cuts.parts]).collect();
         for (&id, shape) in mesh.ids().iter().zip(shapes.chunks(axes.max(1))) {
-            let block = probe.place(id).map(|place| place.block).unwrap_or_default();
+            let block = probe.place(id).map_or_default(|place| place.block);
             let needed: Vec<usize> = (0..axes)
                 .map(|axis| *sizes[axis][block[axis]].get_or_insert(shape[axis]))
                 .collect();

@@ -161,11 +161,8 @@ impl<'a> Output<'a> {
             && origin.iter().chain(&spacing).all(|value| value.is_finite())
             && !spacing.contains(&0.0);
         let cure = "give each array axis a finite origin, and a finite spacing that is not zero";
-        let check = is_valid.then_some(()).ok_or_else(|| Error::Invalid {
-            what: "the grid",
-            value: grid.clone(),
-            cure,
-        });
+        let check =
+            is_valid.ok_or_else(|| Error::Invalid { what: "the grid", value: grid.clone(), cure });
         self.comm.agree(&call!("Output::grid", grid), check)?;
         self.grid = Some(Grid { origin, spacing });
         Ok(())

@@ -165,7 +165,7 @@ impl Planner<'_> {
     fn plan(&self) -> Plan {
         let mut receives = self.routes(Role::Receiver);
         let local = receives.iter().position(|route| route.peer == self.me);
-        let local = local.map(|index| receives.remove(index).pieces).unwrap_or_default();
+        let local = local.map_or_default(|index| receives.remove(index).pieces);
         let mut sends = self.routes(Role::Sender);
         sends.retain(|route| route.peer != self.me);
         Plan { local, sends, receives }

@@ -62,7 +62,7 @@ impl Team {
                 arrived = context.network.try_receive(Some(peer(from)), Tag::Details);
                 arrived.is_some()
             });
-            arrived.map(|(_, bytes)| bytes).unwrap_or_default()
+            arrived.map_or_default(|(_, bytes)| bytes)
         };
         let texts = [call.digest.to_string(), call.to_string()];
         let own: Vec<Report> = (texts.into_iter().chain(own_error.as_ref().map(Error::to_string)))

@@ -35,7 +35,7 @@ pub fn holding_back<R>(work: impl FnOnce() -> R) -> R {
 }
 
 fn hold_back(info: &PanicHookInfo) {
-    let place = info.location().map(|place| format!(" at {place}")).unwrap_or_default();
+    let place = info.location().map_or_default(|place| format!(" at {place}"));
     let text = format!("panicked{place}: {}", message(info.payload()));
     let this_thread = thread::current().id();
     let is_second = unreported().iter().any(|(thread, _)| *thread == this_thread);

@@ -63,20 +63,13 @@ pub fn start_writing_back(file: &File, offset: u64, len: usize) {
 pub fn swap(one: &Path, other: &Path) -> io::Result<()> {
     let [one, other] = [one, other].map(|path| CString::new(path.as_os_str().as_bytes()));
     let (one, other) = (one?, other?);
-    // SAFETY: both names end in NUL.
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    return match unsafe {
-        libc::renameat2(
-            libc::AT_FDCWD,
-            one.as_ptr(),
-            libc::AT_FDCWD,
-            other.as_ptr(),
-            libc::RENAME_EXCHANGE,
-        )
-    } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    };
-    #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
-    Err(io::ErrorKind::Unsupported.into())
+    cfg_select! {
+        all(target_os = "linux", target_env = "gnu") => {
+            let (here, how) = (libc::AT_FDCWD, libc::RENAME_EXCHANGE);
+            // SAFETY: both names end in NUL.
+            let status = unsafe { libc::renameat2(here, one.as_ptr(), here, other.as_ptr(), how) };
+            (status == 0).ok_or_else(io::Error::last_os_error)
+        }
+        _ => Err(io::ErrorKind::Unsupported.into()),
+    }
 }

@@ -9,6 +9,7 @@ use procmesh::{
     testing::on_ranks,
 };
 use rayon::prelude::*;
+use std::assert_matches;
 
 #[test]
 fn uneven_blocks_are_gathered_without_padding() {
@@ -225,7 +226,7 @@ fn bad_layouts_and_arguments_are_named() {
         );
 
         let array = DistArray::<u8, _>::zeros(&layout)?;
-        assert!(matches!(array.gather(2), Err(Error::RootNotInMesh { root: 2, .. })));
+        assert_matches!(array.gather(2), Err(Error::RootNotInMesh { root: 2, .. }));
         assert_refused(array.gather_into(None, 1), &["world rank 1", "passed None"]);
         assert_refused(array.gather_region(std::iter::once(2..5), 0), &["2..5", "0..4"]);
         assert_refused(array.redistribute(&Layout::new(&mesh, 5, ["p"])?), &["[5]", "[4]"]);

@@ -11,6 +11,7 @@ use procmesh::{
 };
 use serde::{Deserialize, Serialize};
 use std::{
+    assert_matches,
     collections::{BTreeMap, HashMap},
     env::set_current_dir,
     fs,
@@ -218,7 +219,7 @@ fn a_save_that_fails_anywhere_fails_everywhere_and_changes_nothing() {
         let error = refused(&["\"u\"", "twice"], &|out| {
             Ok(out.array("u", &u).and_then(|()| out.array("u", &u))?)
         });
-        assert!(matches!(error, Error::Repeated { .. }));
+        assert_matches!(error, Error::Repeated { .. });
         refused(&["\"each\"", "twice"], &|out| Ok(out.array("each", &alone)?));
         refused(&["disagree", "value = 2"], &|out| Ok(out.value("rank", &rank)?));
         refused(&["disagree", "\"b\""], &|out| Ok(out.array(["a", "a", "b"][rank], &u)?));

@@ -9,7 +9,7 @@ use procmesh::{
     ndarray::{Array2, array},
     testing::{Job, on_ranks},
 };
-use std::process::ExitCode;
+use std::{assert_matches, process::ExitCode};
 
 #[test]
 fn each_group_passes_only_its_own_list() {
@@ -70,7 +70,7 @@ fn messages_stay_in_their_half() {
             Some([4, 5, 6, 7, 0, 1, 2, 3][world.rank()])
         );
         let error = assert_refused(half.send(1u8, 6), &["destination 6", "size is 4"]);
-        assert!(matches!(error, Error::RankOutOfRange { rank: 6, size: 4, .. }));
+        assert_matches!(error, Error::RankOutOfRange { rank: 6, size: 4, .. });
         Ok(())
     });
 }

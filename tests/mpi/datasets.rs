@@ -10,7 +10,7 @@ use procmesh::{
     num_complex::Complex,
     testing::{Job, on_ranks, scratch_folder},
 };
-use std::env::set_current_dir;
+use std::{assert_matches, env::set_current_dir};
 
 /// Reads random parts of a dataset whose values are their row-major indices, into random layouts,
 /// as `f64`, which it may hold, and as `i64`, which takes a cast.
@@ -128,7 +128,7 @@ for code in 'i1 i2 i4 i8 u1 u2 u4 u8'.split(): np.save(code, np.array([np.iinfo(
         macro_rules! lossy {
             ($($name:literal as $type:ty = $cast:expr;)*) => {$(
                 let error = assert_refused(read::<$type>(mesh, file($name)), &[$name, "Dataset::cast"]);
-                assert!(matches!(error, Error::WrongElementType { .. }));
+                assert_matches!(error, Error::WrongElementType { .. });
                 assert_eq!(read::<$type>(mesh, file($name).cast())?, $cast);
             )*};
         }

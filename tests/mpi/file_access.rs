@@ -10,6 +10,7 @@ use procmesh::{
     testing::{on_ranks, scratch_folder},
 };
 use std::{
+    assert_matches,
     cell::{Cell, RefCell},
     env,
     ffi::{CStr, OsStr, c_char, c_int, c_void},
@@ -211,7 +212,7 @@ fn a_rewrite_in_place_starts_the_read_again_or_is_an_error() {
                 }
             });
             let error = assert_refused(read(&layout, "a.npy"), &["a.npy", "changed while"]);
-            assert!(matches!(error, Error::FileChanged { .. }));
+            assert_matches!(error, Error::FileChanged { .. });
         }
         Ok(())
     });

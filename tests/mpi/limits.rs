@@ -13,6 +13,7 @@ use procmesh::{
     testing::{Job, on_ranks},
 };
 use std::{
+    assert_matches,
     cell::Cell,
     ffi::{CStr, c_int},
     fs::{self, File},
@@ -191,7 +192,7 @@ fn mock_cgroup(file: &str, bytes: usize) {
 
 fn stays_within_100_mib(world: &Comm) -> Outcome {
     let error = assert_refused(gets_window(world, 101 * MIB), &["cannot allocate"]);
-    assert!(matches!(error, Error::OutOfMemory { .. }));
+    assert_matches!(error, Error::OutOfMemory { .. });
     let layout = Layout::new(&ProcessMesh::balanced(world, ["p"])?, 202 * MIB, ["p"])?;
     assert_refused(DistArray::<u8, _>::zeros(&layout), &["cannot allocate"]);
     let one = Array1::<u8>::zeros(1);

@@ -5,6 +5,7 @@ use procmesh::{
     DistArray, Error, Layout, ProcessMesh, Shift, Sum, mpi::traits::Communicator, ndarray::array,
     testing::on_ranks,
 };
+use std::assert_matches;
 
 #[test]
 fn a_table_keeps_its_order_and_leaves_ranks_out() {
@@ -14,9 +15,9 @@ fn a_table_keeps_its_order_and_leaves_ranks_out() {
         assert_eq!(mesh.dim_names(), ["x", "y"]);
         if world.rank() >= 6 {
             assert!(!mesh.contains(world.rank()) && mesh.coordinates().is_none());
-            assert!(matches!(mesh.submesh(["x"]), Err(Error::NotInMesh { .. })));
-            assert!(matches!(mesh.comm(), Err(Error::NotInMesh { .. })));
-            assert!(matches!(mesh.comm_along("x"), Err(Error::NotInMesh { .. })));
+            assert_matches!(mesh.submesh(["x"]), Err(Error::NotInMesh { .. }));
+            assert_matches!(mesh.comm(), Err(Error::NotInMesh { .. }));
+            assert_matches!(mesh.comm_along("x"), Err(Error::NotInMesh { .. }));
             return Ok(());
         }
         assert_eq!(mesh.comm()?.all_gather(world.rank())?, [2, 4, 5, 0, 1, 3]);
@@ -143,7 +144,7 @@ fn bad_meshes_are_named() {
         );
         let error =
             assert_refused(ProcessMesh::new(world, [2, 3], ["x", "y"]), &["[2, 3]", "4 processes"]);
-        assert!(matches!(error, Error::ShapeDoesNotFit { processes: 4, .. }));
+        assert_matches!(error, Error::ShapeDoesNotFit { processes: 4, .. });
         let mesh = ProcessMesh::new(world, [2, 2], ["x", "y"])?;
         assert_refused(mesh.submesh(["z"]), &["\"z\"", "[\"x\", \"y\"]"]);
         assert_refused(mesh.comm_along(2), &["dimension 2"]);

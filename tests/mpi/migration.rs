@@ -7,7 +7,10 @@ use crate::{
 };
 use fastrand::Rng;
 use procmesh::{Error, Layout, ProcessMesh, testing::on_ranks};
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{
+    assert_matches,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
 
 /// Its replica, a number of its own, and its index.
 type Item = [isize; 7];
@@ -101,7 +104,7 @@ fn a_fault_on_one_rank_moves_nothing_and_the_next_call_works() {
         let beyond = cells.migrate(&mut items, |&at| [at + isize::from(is_culprit)]);
         assert_refused(beyond, &["rank 2", "index 4", "0..4"]);
         let two_axes = cells.migrate(&mut items, |&at| [at, 0]);
-        assert!(matches!(two_axes, Err(Error::WrongCount { expected: 1, found: 2, .. })));
+        assert_matches!(two_axes, Err(Error::WrongCount { expected: 1, found: 2, .. }));
 
         let index_of = |&at: &isize| if is_culprit && at == 3 { panic!("lost") } else { [at] };
         match catch_unwind(AssertUnwindSafe(|| cells.migrate(&mut items, index_of))) {

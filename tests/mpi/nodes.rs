@@ -6,7 +6,7 @@ use procmesh::{
     ndarray::{Array2, ArrayView1},
     testing::on_ranks,
 };
-use std::{thread, time::Duration};
+use std::{assert_matches, thread, time::Duration};
 
 #[test]
 fn awkward_hashes_do_not_merge_hosts() {
@@ -49,7 +49,7 @@ fn peers_are_in_node_order_on_unequal_nodes() {
         assert_eq!(value, [2]);
         let error =
             assert_refused(ProcessMesh::by_node(&nodes, ["node", "core"]), &["[3, 1]", "tiled"]);
-        assert!(matches!(error, Error::UnequalNodes { .. }));
+        assert_matches!(error, Error::UnequalNodes { .. });
 
         let crossed = Nodes::by_name(world, ["A", "B", "B", "A"][world.rank()])?;
         assert_eq!(crossed.peers().all_gather(world.rank())?, [[0, 1], [3, 2]][world.rank() / 2]);

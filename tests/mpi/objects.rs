@@ -8,6 +8,7 @@ use procmesh::{
 };
 use serde::{Deserialize, Serialize};
 use std::{
+    assert_matches,
     collections::BTreeMap,
     error::Error as _,
     panic::{AssertUnwindSafe, catch_unwind},
@@ -114,7 +115,7 @@ fn a_value_that_will_not_travel_is_an_error_on_every_rank() {
         world.send_object(&2_u8, rank)?;
         world.send_object(&7_u8, rank)?;
         let error = assert_refused(world.receive_object::<Fussy>(rank), &["Fussy"]);
-        assert!(matches!(error, Error::Serde { .. }));
+        assert_matches!(error, Error::Serde { .. });
         assert_mentions(error.source().unwrap(), &["two is too many"]);
         assert_refused(world.receive_vec::<u8>(rank), &["object"]);
         assert_eq!([world.receive_object::<u8>(rank)?, world.receive_object(rank)?], [2, 7]);

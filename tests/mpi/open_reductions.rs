@@ -10,7 +10,7 @@ use procmesh::{
     ndarray::{Array2, Axis, s},
     testing::{Job, on_ranks},
 };
-use std::{cell::Cell, num::Wrapping};
+use std::{assert_matches, cell::Cell, num::Wrapping};
 
 /// Aligned more strictly than any number.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
@@ -147,7 +147,7 @@ fn arrays_of_numbers_reduce_entry_by_entry() {
         assert_eq!(world.scan([2, rank as i8], Product)?, [2 << rank, 0]);
         assert_eq!(world.all_reduce([Wrapping(100u8); 2], Sum)?, [Wrapping(44); 2]);
         let misfit = world.all_reduce([1, i32::MAX], Sum).unwrap_err();
-        assert!(matches!(misfit, Error::Overflow { sum: 6442450941, element: "i32" }));
+        assert_matches!(misfit, Error::Overflow { sum: 6442450941, element: "i32" });
         assert_refused(world.all_reduce([0.0; 0], Sum), &["at least one byte"]);
 
         let nodes = Nodes::new(world)?;

@@ -8,7 +8,7 @@ use procmesh::{
     ndarray::{ArrayD, ArrayViewMutD, Axis, Dimension, IxDyn, Slice},
     testing::scratch_folder,
 };
-use std::ops::Range;
+use std::{assert_matches, ops::Range};
 
 /// What a test writes where no operation should.
 const UNTOUCHED: u64 = u64::MAX;
@@ -222,7 +222,7 @@ fn scatter(case: &Case, _: &ProcessMesh, rng: &mut Rng, own: &mut Rng) -> Outcom
 fn all_gather(case: &Case, _: &ProcessMesh, _: &mut Rng, own: &mut Rng) -> Outcome {
     let (array, expected) = (case.filled()?, case.serial(&case.everything(), 0));
     if case.block.is_none() {
-        assert!(matches!(array.all_gather(), Err(procmesh::Error::NotInMesh { .. })));
+        assert_matches!(array.all_gather(), Err(procmesh::Error::NotInMesh { .. }));
         return Ok(());
     }
     assert_eq!(array.all_gather()?, expected, "{:?}", case.layout);

@@ -13,6 +13,7 @@ use procmesh::{
     num_complex::Complex,
     testing::on_ranks,
 };
+use std::assert_matches;
 use xsum::XsumExt;
 
 /// Ghosts hold `junk`, as do all replicas but the first.
@@ -34,7 +35,7 @@ fn products(case: &Case, _: &ProcessMesh, rng: &mut Rng, own: &mut Rng) -> Outco
     let (x, y) = (spread(case, &a, 77)?, spread(case, &b, 77)?);
     let floats = spread(case, &a.mapv(|value| value as f64), f64::NAN)?;
     if case.block.is_none() {
-        assert!(matches!(x.dot(&y), Err(Error::NotInMesh { .. })));
+        assert_matches!(x.dot(&y), Err(Error::NotInMesh { .. }));
         return Ok(());
     }
     let (dot, squares) = ((&a * &b).sum(), (&a * &a).sum() as f64);
@@ -209,7 +210,7 @@ fn norms_and_products_hold_at_the_limits_of_their_types() {
         let big = line_of(&mesh, &[i64::MAX; 7]);
         let signs = [1, 1, 1, -1, -1, -1].map(|sign| sign * i64::MAX);
         assert_eq!(big.dot(&line_of(&mesh, &[&signs[..], &[-1]].concat()))?, -i64::MAX);
-        assert!(matches!(big.dot(&big), Err(Error::Overflow { sum: i128::MAX, .. })));
+        assert_matches!(big.dot(&big), Err(Error::Overflow { sum: i128::MAX, .. }));
 
         let uneven = Layout::new(&mesh, 7, [Split::from("p").with_sizes([3, 1, 3])])?;
         assert_refused(big.dot(&big.redistribute(&uneven)?), &["line up", "redistribute"]);
@@ -255,13 +256,13 @@ fn arrays_of_results_are_exact_and_in_a_fixed_order() {
         let cancelling = rows([[100, 100, -100, -99], [100, 100, 0, -100]])?;
         assert_eq!(cancelling.reduce_axis(1, Sum)?.all_gather()?.to_vec(), [1, 100]);
         let one_misfit = rows([[1, 2, 3, 4], [100, 100, 0, 0]])?;
-        assert!(matches!(one_misfit.reduce_axis(1, Sum), Err(Error::Overflow { sum: 200, .. })));
+        assert_matches!(one_misfit.reduce_axis(1, Sum), Err(Error::Overflow { sum: 200, .. }));
         assert_eq!(one_misfit.reduce_axis(1, Product)?.all_gather()?.to_vec(), [24, 0]);
 
         let (copies, pieces) = (Layout::new(&mesh, 5, [None])?, Layout::new(&mesh, 5, ["x"])?);
         let bytes = DistArray::from_fn(&copies, |i| 16 * i as u8)?;
         let result = bytes.reduce_replicas(Sum, &pieces);
-        assert!(matches!(result, Err(Error::Overflow { sum: 256, .. })));
+        assert_matches!(result, Err(Error::Overflow { sum: 256, .. }));
         let parts = DistArray::from_fn(&copies, |_| [1e20, 2.0, -1e20, 1.0][world.rank()])?;
         assert_eq!(parts.reduce_replicas(Sum, &copies)?.local(), Array1::from_elem(5, 1.0));
         Ok(())

@@ -6,7 +6,7 @@ use procmesh::{
     ndarray::{Array1, s},
     testing::on_ranks,
 };
-use std::{num::Wrapping, thread::sleep, time::Duration};
+use std::{assert_matches, num::Wrapping, thread::sleep, time::Duration};
 
 #[test]
 fn accumulated_floats_do_not_depend_on_who_is_late() {
@@ -42,7 +42,7 @@ fn accumulated_integers_are_exact_or_refused() {
         let before = padded([1 << 31, world.rank() as i64, 1 << 31]);
         let mut factors = before.clone();
         let result = layout.accumulate_halo(factors.view_mut(), Product);
-        assert!(matches!(result, Err(Error::Overflow { sum, .. }) if sum == 1 << 63));
+        assert_matches!(result, Err(Error::Overflow { sum, .. }) if sum == 1 << 63);
         assert_eq!(factors, before);
 
         let mut wrapping = before.mapv(Wrapping);

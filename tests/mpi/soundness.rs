@@ -8,7 +8,7 @@ use procmesh::{
     ndarray::{Array1, Ix1, array},
     testing::{Job, on_ranks},
 };
-use std::{mem, panic, process::ExitCode, thread};
+use std::{assert_matches, mem, panic, process::ExitCode, thread};
 
 fn ring(world: &Comm) -> Layout<Ix1> {
     Layout::new(&ProcessMesh::balanced(world, ["p"]).unwrap(), 6, ["p"])
@@ -213,25 +213,25 @@ fn sizes_that_cannot_be_are_errors_on_every_rank() {
     on_ranks(2, |world| {
         let mesh = ProcessMesh::balanced(world, ["p"])?;
         for shape in [[usize::MAX, 2, 1], [1 << 32, 1 << 32, 0], [1 << 31, 1 << 31, 4]] {
-            assert!(matches!(
+            assert_matches!(
                 Layout::new(&mesh, shape, [Some("p"), None, None]),
                 Err(Error::TooLarge { .. })
-            ));
+            );
         }
-        assert!(matches!(
+        assert_matches!(
             DistArray::<u8, _>::zeros(&ring(world).with_halo(usize::MAX)),
             Err(Error::TooLarge { .. })
-        ));
+        );
         for len in [1 << 44, 1 << 59] {
             let layout = Layout::new(&mesh, len, ["p"])?;
-            assert!(matches!(
+            assert_matches!(
                 DistArray::<Aligned, _>::zeros(&layout),
                 Err(Error::OutOfMemory { .. })
-            ));
-            assert!(matches!(
+            );
+            assert_matches!(
                 DistArray::<u64, _>::zeros(&layout.shared()),
                 Err(Error::OutOfMemory { .. })
-            ));
+            );
             let one = array![1u64];
             let block = one.broadcast(layout.local_dim()).unwrap();
             assert_refused(layout.gather(block, 1), &["world rank 1", "cannot allocate"]);

@@ -89,7 +89,7 @@ impl NpyInfo {
         let refuse =
             |fault| Error::NotNpy { path: path.into(), reason: format!("{fault}; {cure}") };
         let check_length = |expected: u128| {
-            (expected <= found.into()).then_some(()).ok_or(Error::Truncated {
+            (expected <= found.into()).ok_or(Error::Truncated {
                 path: path.into(),
                 expected,
                 found,

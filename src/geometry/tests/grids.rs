@@ -2,7 +2,10 @@ use super::seeded;
 use crate::{Error, Group, RankGrid, Result, balanced_shape, default_names, shape_for_array};
 use ndarray::{Array, ArrayD, Axis, Slice, array};
 use proptest::prelude::*;
-use std::collections::{BTreeSet, HashSet};
+use std::{
+    assert_matches,
+    collections::{BTreeSet, HashSet},
+};
 
 fn lines(grid: &RankGrid, dim: &str) -> Vec<Vec<usize>> {
     let through = |id| grid.submesh_of(id, [dim]).unwrap().process_ids();
@@ -114,9 +117,9 @@ fn balanced_shapes() -> Result<()> {
         assert_eq!(balanced_shape(shape.iter().product(), vec![None; shape.len()])?, shape);
     }
     assert_eq!(balanced_shape(24, [Some(3), None, None])?, [3, 4, 2]);
-    assert!(matches!(balanced_shape(7, [Some(2), None]), Err(Error::Invalid { .. })));
-    assert!(matches!(balanced_shape(7, [Some(0), None]), Err(Error::Invalid { .. })));
-    assert!(matches!(balanced_shape(8, [Some(2)]), Err(Error::ShapeDoesNotFit { .. })));
+    assert_matches!(balanced_shape(7, [Some(2), None]), Err(Error::Invalid { .. }));
+    assert_matches!(balanced_shape(7, [Some(0), None]), Err(Error::Invalid { .. }));
+    assert_matches!(balanced_shape(8, [Some(2)]), Err(Error::ShapeDoesNotFit { .. }));
     assert_eq!(balanced_shape(61_261_200, [None; 32])?[..2], [17, 13]);
     assert_eq!(shape_for_array(2, [100, 100])?, [2, 1]);
     Ok(())
@@ -178,7 +181,7 @@ fn groups_keep_mpi_order() -> Result<()> {
     assert_eq!(a.intersection(&b).world_ranks(), [14, 12]);
     assert_eq!(b.difference(&a).world_ranks(), [11, 15]);
     assert_eq!(a.translate([0, 1], &b)?, [Some(2), None]);
-    assert!(matches!(a.include([3]), Err(Error::RankOutOfRange { rank: 3, size: 3, .. })));
+    assert_matches!(a.include([3]), Err(Error::RankOutOfRange { rank: 3, size: 3, .. }));
     Ok(())
 }
 

@@ -56,7 +56,7 @@ impl Context {
         let is_largest = Self::largest().is_some_and(|largest| ptr::eq(largest, self));
         let recorder = is_largest.then(|| RECORDER.with(|slot| slot.take())).flatten();
         let run_time = recorder.as_ref().map(|recorder| recorder.start.elapsed());
-        let own = recorder.map(|recorder| recorder.record).unwrap_or_default();
+        let own = recorder.map_or_default(|recorder| recorder.record);
         let members = self.peers.members();
         if self.me() != members[0] {
             let (bytes, mut sent) = (encode(&own).expect("plain values"), Requests::default());

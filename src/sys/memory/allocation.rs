@@ -81,13 +81,14 @@ fn prefer_huge_pages(memory: *mut [u8]) {
 /// Backs shared memory with pages now, so that a full file system is an answer and not a SIGBUS.
 #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
 pub(in crate::sys) fn reserve_pages(memory: &mut [u8]) -> bool {
-    #[cfg(target_os = "linux")]
-    return advise(memory, libc::MADV_POPULATE_WRITE).err().is_none_or(|error| {
-        // Kernels before 5.14 lack this advice. There the check of free space has to do.
-        error.raw_os_error() == Some(libc::EINVAL)
-    });
-    #[cfg(not(target_os = "linux"))]
-    return true;
+    cfg_select! {
+        target_os = "linux" => {
+            // Kernels before 5.14 lack this advice. There the check of free space has to do.
+            let is_unknown = |error: std::io::Error| error.raw_os_error() == Some(libc::EINVAL);
+            advise(memory, libc::MADV_POPULATE_WRITE).err().is_none_or(is_unknown)
+        }
+        _ => true,
+    }
 }
 
 #[cfg(target_os = "linux")]

@@ -10,6 +10,7 @@ use std::{
     cell::Cell,
     ffi::{c_int, c_void},
     io::{self, Write},
+    mem::DropGuard,
     process, ptr,
     sync::{
         LazyLock, OnceLock,
@@ -156,15 +157,9 @@ pub fn abort_job(status: c_int) -> ! {
 /// Ends the job if `work` panics, since the ranks would be out of step if that were caught.
 #[inline]
 pub fn abort_on_unwind<R>(work: impl FnOnce() -> R) -> R {
-    struct Guard;
-    impl Drop for Guard {
-        fn drop(&mut self) {
-            abort("panicked in the middle of a collective call");
-        }
-    }
-    let guard = Guard;
+    let guard = DropGuard::new((), |()| abort("panicked in the middle of a collective call"));
     let result = work();
-    std::mem::forget(guard);
+    DropGuard::dismiss(guard);
     result
 }
 

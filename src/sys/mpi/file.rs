@@ -24,7 +24,7 @@ pub struct MpiFile {
 }
 
 fn outcome(code: c_int) -> io::Result<()> {
-    if code == 0 { Ok(()) } else { Err(io::Error::other(error_text(code))) }
+    (code == 0).ok_or_else(|| io::Error::other(error_text(code)))
 }
 
 impl MpiFile {

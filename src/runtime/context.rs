@@ -19,6 +19,7 @@ use crate::{
 use std::{
     cell::{Cell, Ref, RefCell},
     mem::ManuallyDrop,
+    time::Duration,
 };
 
 thread_local! {
@@ -41,6 +42,8 @@ pub struct Context {
     pub(super) teams: Teams,
     pub(super) communicators: CommunicatorPool,
     pub(super) windows: WindowPool,
+    /// How long a wait goes on spinning past its first polls.
+    pub(super) extra_spin: Cell<Duration>,
     pub(super) is_finalized: Cell<bool>,
 }
 
@@ -80,6 +83,7 @@ impl Context {
             teams: Teams::default(),
             communicators: CommunicatorPool::default(),
             windows: WindowPool::default(),
+            extra_spin: Cell::default(),
             is_finalized: Cell::new(false),
         }));
         CONTEXTS.with(|all| all.borrow_mut().push(context));

@@ -6,15 +6,19 @@ use crate::{
     sys::{
         memory::online_cores,
         mpi::{Communicator, Max, Queues, Reduce, Window},
+        process::{CoreSet, allowed_cores},
     },
 };
 use bytemuck::{bytes_of, cast_slice_mut};
-use std::cell::{Ref, RefCell};
+use std::{
+    array::from_fn,
+    cell::{Ref, RefCell},
+};
 
 pub struct Node {
     /// World ranks, sorted.
     pub ranks: Vec<usize>,
-    /// Whether there are more ranks than cores.
+    /// Whether there are more ranks than cores that they may use.
     pub is_crowded: bool,
     /// The size of a header with its payload; the same on all nodes.
     pub slot_bytes: usize,
@@ -40,8 +44,8 @@ impl Node {
             .then(|| Window::allocate(&comm, &ranks, bytes, ranks.len(), settings.time_limit));
         let barrier = || mpi::traits::CommunicatorCollectives::barrier(comm.as_mpi());
         let queues = window.flatten().map(|window| Queues::new(window, slot_bytes, barrier));
+        let is_crowded = ranks.len() > usable_cores(&comm);
         comm.free();
-        let is_crowded = ranks.len() > online_cores();
         Ok(Self { ranks, is_crowded, slot_bytes, queues: queues.into() })
     }
 
@@ -69,4 +73,13 @@ impl Node {
     pub fn free_queues(&self) {
         self.queues.take().into_iter().for_each(Queues::free);
     }
+}
+
+/// How many cores the ranks of a node may use between them. Collective.
+fn usable_cores(node: &Communicator) -> usize {
+    let mut sets = vec![CoreSet::default(); node.size];
+    node.gather(bytes_of(&allowed_cores()), cast_slice_mut(&mut sets), None);
+    let union = sets.into_iter().reduce(|a, b| from_fn(|word| a[word] | b[word]));
+    let allowed: u32 = union.into_iter().flatten().map(u64::count_ones).sum();
+    online_cores().min(allowed as usize)
 }

@@ -16,6 +16,7 @@ use std::{
 
 /// Polls before a rank starts to yield its core: some tens of microseconds.
 const SPINS: u32 = 2000;
+const LONGEST_SPIN: Duration = Duration::from_millis(1);
 /// When a wait is announced to the detector. A blocked send is announced soon, since a correct
 /// program may be waiting for it to be buffered.
 const OVERDUE: Duration = Duration::from_millis(500);
@@ -101,6 +102,11 @@ impl Context {
     #[cold]
     fn wait_long(&'static self, call: &Call, awaited: Awaited, is_done: &mut dyn FnMut() -> bool) {
         let start = Instant::now();
+        while start.elapsed() < self.extra_spin.get() {
+            if is_done() {
+                return;
+            }
+        }
         let mut senders = [].iter().copied();
         match awaited {
             Awaited::From(peer, item) => notices::begin_wait(self, peer, item),
@@ -113,7 +119,7 @@ impl Context {
         let is_sending = matches!(awaited, Awaited::From(_, Item::Receipt(_)));
         let overdue = if is_sending { SEND_OVERDUE } else { OVERDUE };
         for round in 1u64.. {
-            thread::yield_now();
+            self.yield_core();
             if is_done() {
                 break;
             }
@@ -144,6 +150,17 @@ impl Context {
         }
         notices::end_wait();
         Self::running().for_each(|context| context.messages.end_wait());
+    }
+
+    /// A busy thread on our core keeps it for a whole time slice, and ranks that wait for us then
+    /// lose theirs too. So after a slow yield, waits spin for longer. They spin for only a part of
+    /// that time, or two jobs that share a core would drive each other to ever longer spins.
+    fn yield_core(&self) {
+        let before = Instant::now();
+        thread::yield_now();
+        if !self.node.is_crowded {
+            self.extra_spin.set(LONGEST_SPIN.min(before.elapsed() / 4));
+        }
     }
 
     /// Does what other ranks have asked of us, and tells whether that was anything.

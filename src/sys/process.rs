@@ -1,6 +1,21 @@
-//! The ways out of a process: its last words, and its exit.
+//! This process: the cores that it may use, its last words, and its exit.
 
 use std::{ffi::c_int, fs::File, io::Write, mem::ManuallyDrop, os::fd::FromRawFd, sync::OnceLock};
+
+/// One bit for each core.
+pub type CoreSet = [u64; 16];
+
+/// The cores that a launcher or a container lets this thread run on, or all if that is unknown.
+pub fn allowed_cores() -> CoreSet {
+    #[cfg_attr(not(target_os = "linux"), allow(unused_mut))]
+    let mut cores = [u64::MAX; _];
+    #[cfg(target_os = "linux")]
+    // SAFETY: it writes at most the size that is given, and nothing if it fails.
+    unsafe {
+        libc::sched_getaffinity(0, size_of::<CoreSet>(), cores.as_mut_ptr().cast());
+    }
+    cores
+}
 
 /// Writes to standard error without its lock, which another thread may hold for good.
 pub fn write_error(text: &str) {

@@ -9,10 +9,10 @@ mod solvers;
 
 use std::{env, path::PathBuf};
 
-/// Cargo puts the examples beside the `deps` folder that holds this test.
+/// Cargo puts the examples in the profile's folder, and this test somewhere below that.
 fn example(name: &str) -> PathBuf {
     let test = env::current_exe().expect("the test binary has a path");
-    let path = test.ancestors().nth(2).expect("the test is in deps").join("examples").join(name);
-    assert!(path.exists(), "{path:?} is missing; run `cargo build --examples`");
-    path
+    let mut places = test.ancestors().map(|folder| folder.join("examples").join(name));
+    let built = places.find(|path| path.is_file());
+    built.unwrap_or_else(|| panic!("{name} is not built; run `cargo build --examples`"))
 }

@@ -72,6 +72,9 @@ pub fn say(world: &Comm, line: impl std::fmt::Display) {
 
 /// The geometric mean and the least of some ratios.
 pub fn summary(ratios: &[f64]) -> String {
+    if ratios.is_empty() {
+        return "no cases".into();
+    }
     let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
     format!(
         "mean {mean:.2}x, least {:.2}x of {}",

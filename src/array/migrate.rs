@@ -6,12 +6,12 @@ use crate::{
     error::{Error, Result, check_count},
     geometry::{Halo, Plan},
     runtime::{Call, ElementType, call, profile},
-    sys::memory::{prefetch_ahead, prefetch_for_write},
+    sys::memory::{prefetch, prefetch_for_write},
     transfer::exchange_slices,
 };
 use bytemuck::{Pod, bytes_of, bytes_of_mut, cast_slice, cast_slice_mut};
 use ndarray::Dimension;
-use std::array::from_fn;
+use std::{array::from_fn, ptr};
 
 impl<D: Dimension> Layout<D> {
     /// Moves each item to the rank that owns the cell at `index_of(item)`. The index wraps on
@@ -162,6 +162,8 @@ impl<T: Pod> Leaving<T> {
         let starts: [isize; N] = from_fn(|axis| layout.region[axis].start as isize);
         let lens: [usize; N] = from_fn(|axis| layout.region[axis].len());
 
+        // The processor's own prefetching falls behind while the node's memory is busy.
+        let fetch_next_page = |item: &T| prefetch(ptr::from_ref(item).wrapping_byte_add(4096));
         let mut leaving = Self { buckets: Vec::new(), positions: Vec::new() };
         let is_outside = |index: [isize; N]| {
             let on_axis =
@@ -170,7 +172,7 @@ impl<T: Pod> Leaving<T> {
         };
         let (mut outside, mut count) = ([(0, [0; N]); BATCH], 0);
         for (number, batch) in items.chunks(BATCH).enumerate() {
-            let batch_items = batch.iter().inspect(|item| prefetch_ahead(*item));
+            let batch_items = batch.iter().inspect(|&item| fetch_next_page(item));
             let indices = batch_items.map(&mut index_of).enumerate();
             let few_leave = count < BATCH / 16;
             count = 0;

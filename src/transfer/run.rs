@@ -156,7 +156,12 @@ impl<'a> Run<'_, 'a> {
             plan.context.retract(call, sends.peers_in_flight().into_iter(), || sends.have_left());
         };
         team.agree_while(call, attachments, &mut self.sends, send_ahead, retract)?;
-        on_node.inspect(|node| node.queues.confirm());
+        if let Some(node) = on_node {
+            node.queues.confirm();
+            // What peers sent ahead comes while we copy our own cells.
+            let senders = plan.pops.iter().filter_map(|task| task.peer.node_rank);
+            senders.for_each(|peer| node.queues.prefetch_front(peer));
+        }
         Ok(())
     }
 

@@ -9,6 +9,7 @@ mod node;
 mod weakening;
 
 #[path = "../../src/sys/shm/chunks.rs"]
+#[allow(dead_code, reason = "the models leave out prefetching")]
 mod chunks;
 #[path = "../../src/sys/shm/headers.rs"]
 #[allow(dead_code, reason = "the models leave out prefetching")]
@@ -16,5 +17,6 @@ mod headers;
 #[path = "../../src/sys/shm/ring.rs"]
 mod ring;
 
-/// A hint to the processor, which means nothing in the memory model.
+/// Hints to the processor, which mean nothing in the memory model.
+fn prefetch<T>(_: &T) {}
 fn prefetch_for_write<T>(_: &T) {}

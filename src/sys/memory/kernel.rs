@@ -202,15 +202,15 @@ pub fn prefetch_for_write<T>(place: &T) {
     }
 }
 
-/// Starts to fetch what lies a page past `place`, for a walk that the processor would not keep ahead of.
+/// Starts to fetch a cache line, to read it. Any address will do.
 #[inline]
 #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
-pub fn prefetch_ahead<T>(place: &T) {
+pub fn prefetch<T>(place: *const T) {
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch takes any address and changes no memory, and every x86-64 processor has it.
+    // SAFETY: a prefetch never faults and changes no memory, and every x86-64 processor has it.
     unsafe {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(ptr::from_ref(place).cast::<i8>().wrapping_add(4096));
+        _mm_prefetch::<_MM_HINT_T0>(place.cast());
     }
 }
 

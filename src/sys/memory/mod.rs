@@ -17,5 +17,5 @@ pub use buffer::{Buffer, Pool};
 pub use combine::{Combiner, elementwise};
 pub use copy::{End, Patterns, StridedCopy};
 pub use handover::{Handover, Packing};
-pub use kernel::{prefetch_ahead, prefetch_for_write, vectorized};
+pub use kernel::{prefetch, prefetch_for_write, vectorized};
 pub use view::{Cells, Memory, RawView, Strides};

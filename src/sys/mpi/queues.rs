@@ -108,6 +108,11 @@ impl Queues {
     }
 
     #[inline]
+    pub fn prefetch_front(&self, peer: usize) {
+        self.chunks.prefetch_front(peer);
+    }
+
+    #[inline]
     pub fn confirm(&self) {
         self.chunks.confirm();
     }

@@ -6,7 +6,7 @@ use super::{
         AtomicU64,
         Ordering::{Acquire, Relaxed, Release},
     },
-    prefetch_for_write,
+    prefetch, prefetch_for_write,
     ring::{LINE, Ring},
 };
 use std::{
@@ -216,6 +216,12 @@ impl<'a> ChunkQueues<'a> {
             let (start, len) = (entry >> LENGTH_BITS, entry % (1 << LENGTH_BITS));
             Some(Entry::Chunk(start as usize..(start + len) as usize))
         }
+    }
+
+    /// Starts to fetch what [`front`](Self::front) will read.
+    #[inline]
+    pub fn prefetch_front(&self, peer: usize) {
+        prefetch(self.slot(self.me, peer, self.counts[peer].popped.get() + 1));
     }
 
     #[inline]

@@ -12,5 +12,5 @@ pub use chunks::{ChunkQueues, Entry, Outbox, Sizes};
 pub use headers::HeaderSlots;
 pub use ring::LINE;
 
-use super::memory::kernel::prefetch_for_write;
+use super::memory::kernel::{prefetch, prefetch_for_write};
 use std::sync::atomic;

@@ -1,5 +1,5 @@
-//! A plan made ready for arrays with particular strides. It never changes, and running it allocates
-//! nothing.
+//! A plan made ready for arrays with particular strides. It never changes, and a run takes its
+//! buffers from pools.
 
 use super::{
     Endpoints, PerArray,

@@ -200,8 +200,9 @@ impl<'a> Run<'_, 'a> {
                 node.queues.confirm();
             }
             self.begin_writing(target);
+            // Headers go first, since data that is combined must wait for what came with them.
             let step = |run: &mut Self| {
-                run.step(target, lasting, on_node) | run.check_headers(check, target)
+                run.check_headers(check, target) | run.step(target, lasting, on_node)
             };
             while self.state.expected.iter().any(Option::is_some) || !self.is_done(on_node) {
                 if step(self) {

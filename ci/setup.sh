@@ -128,7 +128,11 @@ mpich)
         missing+=(libmpich-dev mpich)
     ;;
 intel) use_intel ;;
-conda-openmpi) use_conda 'openmpi=5' ;;
+conda-openmpi)
+    use_conda 'openmpi=5'
+    # Without a fast network, this component prints an error on every rank, and then steps aside.
+    export OMPI_MCA_osc=^ucx
+    ;;
 conda-mpich) use_conda 'mpich=5' ;;
 conda-mvapich) use_conda 'mvapich=4' ;;
 *)

@@ -130,10 +130,9 @@ impl StridedCopy {
 
     #[inline]
     fn loops(&self, slab: usize) -> &Loops {
-        match (&self.pattern.short, self.pattern.steps.last()) {
-            (Some(short), Some(cut)) if slab % cut.len == cut.len - 1 => short,
-            _ => &self.pattern.full,
-        }
+        let Pattern { full, short, steps, .. } = &*self.pattern;
+        let is_last_of_cut = || steps.last().is_some_and(|cut| slab % cut.len == cut.len - 1);
+        short.as_deref().filter(|_| slab > 0 && is_last_of_cut()).unwrap_or(full)
     }
 
     /// Where a slab starts in the source, or in the destination, once it is shown to lie in there.
@@ -165,6 +164,17 @@ impl StridedCopy {
     /// Copies one slab.
     #[inline]
     pub fn run(&self, slab: usize, from: Memory, to: Memory) {
+        // Small copies have one slab. With that as a constant, finding it costs next to nothing.
+        if slab == 0 { self.run_slab(0, from, to) } else { self.run_later_slab(slab, from, to) }
+    }
+
+    #[inline(never)]
+    fn run_later_slab(&self, slab: usize, from: Memory, to: Memory) {
+        self.run_slab(slab, from, to);
+    }
+
+    #[inline(always)]
+    fn run_slab(&self, slab: usize, from: Memory, to: Memory) {
         let loops = self.loops(slab);
         let kernel = loops.kernels[usize::from(to.bypasses_cache)];
         let (from, to) = (self.start(slab, from, false), self.start(slab, to, true));
@@ -192,7 +202,6 @@ impl StridedCopy {
 }
 
 /// Calls `visit` with the two addresses of each step of some nested loops.
-#[inline]
 fn repeat(axes: &[Axis], from: *const u8, to: *mut u8, visit: &impl Fn(*const u8, *mut u8)) {
     let Some((axis, inner)) = axes.split_first() else { return visit(from, to) };
     for step in 0..axis.len as isize {

@@ -6,19 +6,19 @@
 use crate::geometry::{Dims, Offsets, Repeat, row_major_strides, volume};
 use bytemuck::Pod;
 use ndarray::{ArrayRef, Dimension};
-use std::{marker::PhantomData, ptr, rc::Rc};
+use std::{iter::zip, marker::PhantomData, ptr, rc::Rc};
 
 /// How an array lies in memory. Strides count elements.
 #[derive(Debug)]
 pub struct Strides {
-    shape: Dims,
-    strides: Offsets,
+    shape: Box<[usize]>,
+    strides: Box<[isize]>,
     element: usize,
 }
 
 impl Strides {
     pub fn row_major(shape: Dims, element: usize) -> Rc<Self> {
-        Rc::new(Self { strides: row_major_strides(&shape), shape, element })
+        Rc::new(Self { strides: row_major_strides(&shape).into(), shape: shape.into(), element })
     }
 
     /// The axis along which cells lie closest together.
@@ -81,9 +81,10 @@ impl<'a> RawView<'a> {
     /// The memory, if it has these strides.
     #[inline]
     pub fn bind(&self, strides: &'a Strides) -> Option<Memory<'a>> {
+        let (ours, known) = (zip(self.shape, self.strides), zip(&strides.shape, &strides.strides));
         let fits = self.element == strides.element
-            && self.shape.iter().eq(&strides.shape)
-            && self.strides.iter().eq(&strides.strides);
+            && self.shape.len() == strides.shape.len()
+            && zip(ours, known).all(|(axis, known)| axis == known);
         // SAFETY: the strides are those of an array that is borrowed for `'a`.
         fits.then(|| unsafe { Memory::strided(self.first, strides, self.writable) })
     }

@@ -22,6 +22,9 @@ const DATATYPE_SEND_BYTES: usize = 128 << 10;
 const OWN_MESSAGE_BYTES: usize = 16 << 10;
 /// Past this size, sending a collective's data with its header saves less than packing it costs.
 const ATTACHED_BYTES: usize = 48 << 10;
+/// On a node it is copied twice more than a chunk is, which soon outweighs a chunk's later start.
+const ATTACHED_ON_NODE_BYTES: usize = 1 << 9;
+const ATTACHED_HALO_ON_NODE_BYTES: usize = 5 << 9;
 /// With a header, the most that Open MPI sends over TCP without a handshake.
 const EAGER_BYTES: usize = (64 << 10) - 128;
 
@@ -77,10 +80,12 @@ impl Compiler<'_> {
 
     /// Whether the traffic travels with a header.
     pub(super) fn is_attached(&self, Traffic { peer, pieces, .. }: &Traffic) -> bool {
+        let (is_on_node, slot_limit) = (peer.node_rank.is_some(), self.context.slot_limit());
         let most = match self.check {
             Check::Done => return false,
             Check::Team(team) if !team.is_partner(peer) => return false,
-            _ if peer.node_rank.is_some() => self.context.slot_limit(),
+            Check::Team(_) if is_on_node => slot_limit.min(ATTACHED_ON_NODE_BYTES),
+            Check::Neighbors { .. } if is_on_node => slot_limit.min(ATTACHED_HALO_ON_NODE_BYTES),
             Check::Team(_) => ATTACHED_BYTES,
             Check::Neighbors { .. } => Header::MOST_PAYLOAD,
         };

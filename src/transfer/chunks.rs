@@ -69,6 +69,13 @@ impl Chunk<'_> {
         self.pieces[self.pieces.len() - 1].copy.packed_end(self.slab)
     }
 
+    /// How many bytes at a time its largest piece is copied: a halo's face, and not a corner.
+    #[inline]
+    pub fn run_bytes(&self) -> usize {
+        let copies = self.pieces.iter().map(|piece| &piece.copy);
+        copies.max_by_key(|copy| copy.bytes(self.slab)).expect("a piece").run_bytes()
+    }
+
     #[inline]
     pub fn pack(&self, arrays: &[Ends], packed: Memory) {
         self.apply(None, |array| [arrays[array][SOURCE], packed]);

@@ -64,8 +64,7 @@ impl OnNode<'_, '_> {
             Push::Pack(route, readers) => {
                 let chunks = &plan.sends.all[*route].chunks;
                 let chunk = chunks.at(at)?;
-                let run_bytes = chunk.pieces[0].copy.run_bytes();
-                let how = Packing { run_bytes, may_stream: !plan.only_gives };
+                let how = Packing { run_bytes: chunk.run_bytes(), may_stream: !plan.only_gives };
                 (self.queues)
                     .push(readers, outbox, chunk.bytes(), how, |packed| chunk.pack(arrays, packed))
                     .then(|| unless_over(chunks, chunk.next))

@@ -51,6 +51,8 @@ pub fn choose(plane: &Plane, bypass_cache: bool) -> Kernel {
         256.. if bypass_cache && is_x86_feature_detected!("avx") => by_lines::<true>,
         #[cfg(target_arch = "x86_64")]
         129..LONG_RUN if is_x86_feature_detected!("avx") => by_lines::<false>,
+        #[cfg(target_arch = "x86_64")]
+        LONG_RUN.. if is_x86_feature_detected!("avx") => long_unless_aliased,
         _ => long,
     }
 }
@@ -138,6 +140,23 @@ unsafe fn long(plane: &Plane, from: *const u8, to: *mut u8) {
     let run = plane.run;
     // SAFETY: a `Kernel` for any run.
     unsafe { for_each_run(plane, from, to, |from, to| ptr::copy(from, to, run)) }
+}
+
+/// On AMD's Zen 3, `memcpy` is over ten times slower if the destination lies just past the source
+/// within its page. A large `Vec` begins 16 bytes into a page and a window at 0, so that is common.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx")]
+unsafe fn long_unless_aliased(plane: &Plane, from: *const u8, to: *mut u8) {
+    let one_run = Plane { rows: Axis::SINGLE, columns: Axis::SINGLE, ..*plane };
+    // SAFETY: a `Kernel` that is chosen for runs of many lines on a processor with AVX.
+    unsafe {
+        for_each_run(plane, from, to, |from, to| {
+            match to.addr().wrapping_sub(from.addr()) % 4096 {
+                1..32 => by_lines::<false>(&one_run, from, to),
+                _ => ptr::copy(from, to, one_run.run),
+            }
+        });
+    }
 }
 
 /// Writes whole cache lines; if `STREAM`, without reading them first or keeping them.
@@ -228,4 +247,23 @@ pub fn vectorized<R>(work: impl FnOnce() -> R) -> R {
         return unsafe { with_avx2(work) };
     }
     work()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::copy_in_runs;
+
+    #[test]
+    fn long_runs_are_copied_at_any_distance_within_a_page() {
+        let (mut rng, len) = (fastrand::Rng::with_seed(1), 3 * 4096 + 77);
+        let from = Vec::from_iter((0..len).map(|_| rng.u8(1..)));
+        for distance in (0..70).chain([4095]) {
+            let mut memory = vec![0; len + 4096];
+            let start =
+                (from.as_ptr().addr() + distance).wrapping_sub(memory.as_ptr().addr()) % 4096;
+            copy_in_runs(&from, &mut memory[start..][..len], 4096 + distance, false);
+            assert_eq!(memory[start..][..len], from);
+            assert_eq!(memory.iter().filter(|&&byte| byte != 0).count(), len);
+        }
+    }
 }

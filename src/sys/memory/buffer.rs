@@ -7,9 +7,7 @@ use std::{
 };
 
 const SMALLEST: usize = 256;
-/// A buffer that is somewhat too large serves too, or a pool would keep growing as calls of new shapes
-/// come. One that is far too large does not, since a small message may hold it for long.
-const SIZES_TRIED: usize = 4;
+const BY_FOURS_BELOW: usize = 64 << 10;
 /// Buffers start on a cache line, since a copy between misaligned addresses can be much slower.
 const LINE: usize = 64;
 
@@ -42,11 +40,9 @@ impl Buffer {
     /// For sizes that the crate bounds, not for a user's.
     #[inline]
     pub fn new(pool: Pool, len: usize) -> Self {
-        let capacity = len.max(SMALLEST).next_power_of_two();
-        let idle = IDLE.with(|idle| {
-            let large_enough = &mut idle.borrow_mut()[pool as usize][capacity.ilog2() as usize..];
-            large_enough.iter_mut().take(SIZES_TRIED).find_map(Vec::pop)
-        });
+        let capacity = capacity_for(len);
+        let idle =
+            IDLE.with(|idle| idle.borrow_mut()[pool as usize][capacity.ilog2() as usize].pop());
         let memory: Box<[u8]> = idle.unwrap_or_else(|| bytemuck::zeroed_slice_box(capacity + LINE));
         let start = memory.as_ptr().addr().wrapping_neg() % LINE;
         Self { memory, used: start..start + len, pool }
@@ -75,6 +71,14 @@ impl Buffer {
         self.used.end += bytes.len();
         self[old_len..].copy_from_slice(bytes);
     }
+}
+
+/// Each size has its own idle buffers, and adds to them whenever a call needs more than any before.
+/// The fewer sizes there are, the sooner that ends, so small ones go up by fours.
+#[inline]
+fn capacity_for(len: usize) -> usize {
+    let power = len.max(SMALLEST).next_power_of_two();
+    if power < BY_FOURS_BELOW { power << (power.ilog2() % 2) } else { power }
 }
 
 impl Deref for Buffer {

@@ -106,6 +106,7 @@ impl Context {
             if is_done() {
                 return;
             }
+            hint::spin_loop();
         }
         let mut senders = [].iter().copied();
         match awaited {

@@ -164,8 +164,7 @@ unsafe fn long_unless_aliased(plane: &Plane, from: *const u8, to: *mut u8) {
 #[target_feature(enable = "avx")]
 unsafe fn by_lines<const STREAM: bool>(plane: &Plane, from: *const u8, to: *mut u8) {
     use std::arch::x86_64::{
-        _MM_HINT_T0, _mm_prefetch, _mm_sfence, _mm256_loadu_si256, _mm256_store_si256,
-        _mm256_stream_si256,
+        _mm_sfence, _mm256_loadu_si256, _mm256_store_si256, _mm256_stream_si256,
     };
     let run = plane.run;
     // The processor's own prefetching follows a run past its end, not to the next one.
@@ -187,7 +186,7 @@ unsafe fn by_lines<const STREAM: bool>(plane: &Plane, from: *const u8, to: *mut 
             }
             let mut line = head;
             while line < tail {
-                _mm_prefetch::<_MM_HINT_T0>(from.wrapping_add(line).wrapping_offset(ahead).cast());
+                prefetch(from.wrapping_add(line).wrapping_offset(ahead));
                 for half in [line, line + 32] {
                     let (place, bytes) =
                         (to.add(half).cast(), _mm256_loadu_si256(from.add(half).cast()));

@@ -1,9 +1,9 @@
 //! Reaching the cells of a block by their global indices.
 
 use super::{DistArray, Layout, layout::dimension};
-use crate::{elements::Element, geometry::Dims, sys::memory::vectorized};
+use crate::{elements::Element, geometry::{Dims, volume}, sys::memory::vectorized};
 use ndarray::Dimension;
-use std::{hint, ops::Range};
+use std::ops::Range;
 
 impl<T: Element, D: Dimension> DistArray<T, D> {
     /// The cell or ghost at a global index, or `None` if this rank does not hold it. Local.
@@ -35,13 +35,15 @@ impl<T: Element, D: Dimension> DistArray<T, D> {
     pub fn indexed_iter(&self) -> impl Iterator<Item = (D::Pattern, &T)> {
         let (row_len, cells) = self.layout.row();
         let rows = self.storage.values().chunks_exact(row_len);
-        cell_by_cell(self.layout.with_first_indices(rows.map(move |row| &row[cells.clone()])))
+        let rows = self.layout.with_first_indices(rows.map(move |row| &row[cells.clone()]));
+        cell_by_cell(rows, self.layout.row_count())
     }
 
     /// [`indexed_iter`](Self::indexed_iter), to write. Local.
     #[inline]
     pub fn indexed_iter_mut(&mut self) -> impl Iterator<Item = (D::Pattern, &mut T)> {
-        cell_by_cell(self.rows_mut())
+        let count = self.layout.row_count();
+        cell_by_cell(self.rows_mut(), count)
     }
 
     /// The rows of this rank's block, each with the global index of its first cell.
@@ -73,6 +75,12 @@ impl<D: Dimension> Layout<D> {
         let len = self.0.local_shape.last().map_or(1, |&len| len);
         let width = self.0.widths.last().map_or(0, |&width| width);
         ((len + 2 * width).max(1), width..width + len)
+    }
+
+    /// The rows that have cells.
+    fn row_count(&self) -> usize {
+        let cells = if self.mesh().is_member() { volume(&self.0.local_shape) } else { 0 };
+        cells.checked_div(self.row().1.len()).unwrap_or(0)
     }
 
     /// Pairs rows with the indices of their first cells, and skips the rows of ghosts.
@@ -128,19 +136,39 @@ impl<R: Iterator, D: Dimension> Iterator for Rows<R, D> {
 }
 
 #[inline]
-fn cell_by_cell<D: Dimension, Row: IntoIterator<IntoIter: Default>>(
+fn cell_by_cell<D: Dimension, Row: IntoIterator<IntoIter: Default + ExactSizeIterator>>(
     rows: impl Iterator<Item = (D, Row)>,
+    rows_left: usize,
 ) -> impl Iterator<Item = (D::Pattern, Row::Item)> {
-    Cells { rows, row: Default::default(), index: D::default() }
+    let place = Place::between_rows(rows_left);
+    Cells { rows, rows_left, row: Default::default(), index: D::default(), place }
 }
 
 /// Within a row only the last index moves. `flat_map` would also keep a row for the far end, which
 /// doubles the time of a `for` loop.
 struct Cells<Rows, Row, D> {
     rows: Rows,
+    rows_left: usize,
     /// The rest of the current row, and the index of its next cell.
     row: Row,
     index: D,
+    place: Place,
+}
+
+/// Where the next cell is. The row's length would tell as much, but the compiler turns a `for` loop
+/// over a `match` of three or more known states into nested loops, and vectorises the inner one.
+#[derive(Clone, Copy)]
+enum Place {
+    ThisRow,
+    NextRow,
+    Nowhere,
+}
+
+impl Place {
+    #[inline(always)]
+    fn between_rows(rows_left: usize) -> Self {
+        if rows_left > 0 { Self::NextRow } else { Self::Nowhere }
+    }
 }
 
 /// Returns the index, and moves it on by one cell.
@@ -153,26 +181,33 @@ fn advance<D: Dimension>(index: &mut D) -> D::Pattern {
     current.into_pattern()
 }
 
-impl<D: Dimension, Row: IntoIterator, Rows: Iterator<Item = (D, Row)>> Iterator
+impl<D: Dimension, Row: IntoIterator<IntoIter: ExactSizeIterator>, Rows: Iterator<Item = (D, Row)>> Iterator
     for Cells<Rows, Row::IntoIter, D>
 {
     type Item = (D::Pattern, Row::Item);
 
     #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
-        if let Some(cell) = self.row.next() {
-            return Some((advance(&mut self.index), cell));
+        match self.place {
+            Place::ThisRow => {}
+            Place::NextRow => {
+                let (index, row) = self.rows.next()?;
+                (self.index, self.row) = (index, row.into_iter());
+                self.rows_left -= 1;
+            }
+            Place::Nowhere => return None,
         }
-        hint::cold_path();
-        // All rows have one length, so after an empty one there are no cells.
-        let (index, row) = self.rows.next()?;
-        (self.index, self.row) = (index, row.into_iter());
-        self.row.next().map(|cell| (advance(&mut self.index), cell))
+        let cell = self.row.next()?;
+        self.place = match self.row.len() {
+            0 => Place::between_rows(self.rows_left),
+            _ => Place::ThisRow,
+        };
+        Some((advance(&mut self.index), cell))
     }
 
     #[inline]
     fn fold<A, F: FnMut(A, Self::Item) -> A>(self, start: A, mut add: F) -> A {
-        let (mut total, Self { mut rows, mut row, mut index }) = (start, self);
+        let (mut total, Self { mut rows, mut row, mut index, .. }) = (start, self);
         vectorized(
             #[inline(always)]
             move || loop {

@@ -1,7 +1,11 @@
 //! Reaching the cells of a block by their global indices.
 
 use super::{DistArray, Layout, layout::dimension};
-use crate::{elements::Element, geometry::{Dims, volume}, sys::memory::vectorized};
+use crate::{
+    elements::Element,
+    geometry::{Dims, volume},
+    sys::memory::vectorized,
+};
 use ndarray::Dimension;
 use std::ops::Range;
 
@@ -181,8 +185,8 @@ fn advance<D: Dimension>(index: &mut D) -> D::Pattern {
     current.into_pattern()
 }
 
-impl<D: Dimension, Row: IntoIterator<IntoIter: ExactSizeIterator>, Rows: Iterator<Item = (D, Row)>> Iterator
-    for Cells<Rows, Row::IntoIter, D>
+impl<D: Dimension, Row: IntoIterator<IntoIter: ExactSizeIterator>, Rows: Iterator<Item = (D, Row)>>
+    Iterator for Cells<Rows, Row::IntoIter, D>
 {
     type Item = (D::Pattern, Row::Item);
 

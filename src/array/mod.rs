@@ -19,6 +19,7 @@ mod gather;
 mod halo;
 mod indexing;
 mod layout;
+mod leaving;
 mod migrate;
 mod movement;
 mod number;

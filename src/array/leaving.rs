@@ -7,7 +7,10 @@ use crate::{
     sys::memory::prefetch,
 };
 use bytemuck::Pod;
-use std::{array::from_fn, ptr};
+use std::{array::from_fn, hint, ptr};
+
+/// So many items are looked at before the owners of those that leave are looked up.
+const BATCH: usize = 512;
 
 impl ErasedLayout {
     fn wraps(&self, axis: usize) -> bool {
@@ -15,23 +18,26 @@ impl ErasedLayout {
     }
 }
 
-/// Copies of the items that leave this rank.
-pub struct Leaving<T> {
+/// The items that leave this rank.
+pub struct Leaving {
     /// Sorted by `original`.
-    pub buckets: Vec<Bucket<T>>,
+    pub buckets: Vec<Bucket>,
+}
+
+/// The items for one block, which in replica 0 is at `original` in mesh order, and in ours on process `id`.
+pub struct Bucket {
+    original: usize,
+    pub id: usize,
     /// Where they are in the caller's vector, in rising order.
     pub positions: Vec<usize>,
 }
 
-/// The items for one block, which in replica 0 is at `original` in mesh order, and in ours on process `id`.
-pub struct Bucket<T> {
-    original: usize,
-    pub id: usize,
-    pub items: Vec<T>,
-}
+impl Leaving {
+    pub fn count(&self) -> usize {
+        self.buckets.iter().map(|bucket| bucket.positions.len()).sum()
+    }
 
-impl<T: Pod> Leaving<T> {
-    pub fn find<const N: usize>(
+    pub fn find<T: Pod, const N: usize>(
         layout: &ErasedLayout,
         items: &[T],
         mut index_of: impl FnMut(&T) -> [isize; N],
@@ -50,12 +56,11 @@ impl<T: Pod> Leaving<T> {
         Self::scan(layout, items, index_of)
     }
 
-    fn scan<const N: usize>(
+    fn scan<T, const N: usize>(
         layout: &ErasedLayout,
         items: &[T],
         mut index_of: impl FnMut(&T) -> [isize; N],
     ) -> Result<Self> {
-        const BATCH: usize = 256;
         let blocks = &layout.distribution;
         let place = blocks.place(layout.mesh.process_id()).expect("a member");
         let (owners, own_original) =
@@ -67,8 +72,8 @@ impl<T: Pod> Leaving<T> {
 
         // The processor's own prefetching falls behind while the node's memory is busy.
         let fetch_next_page = |item: &T| prefetch(ptr::from_ref(item).wrapping_byte_add(4096));
-        let mut leaving = Self { buckets: Vec::new(), positions: Vec::new() };
-        let is_outside = |index: [isize; N]| {
+        let mut leaving = Self { buckets: Vec::new() };
+        let is_outside = move |index: [isize; N]| {
             let on_axis =
                 |axis: usize| index[axis].wrapping_sub(starts[axis]) as usize >= lens[axis];
             (0..N).fold(false, |any, axis| any | on_axis(axis))
@@ -76,21 +81,8 @@ impl<T: Pod> Leaving<T> {
         let (mut outside, mut count) = ([(0, [0; N]); BATCH], 0);
         for (number, batch) in items.chunks(BATCH).enumerate() {
             let batch_items = batch.iter().inspect(|&item| fetch_next_page(item));
-            let indices = batch_items.map(&mut index_of).enumerate();
-            let few_leave = count < BATCH / 16;
-            count = 0;
-            if few_leave {
-                for note in indices.filter(|&(_, index)| is_outside(index)) {
-                    (outside[count % BATCH], count) = (note, count + 1);
-                }
-            } else {
-                // A branch would often be mispredicted, so each item is noted, and most notes overwritten.
-                for note @ (_, index) in indices {
-                    (outside[count % BATCH], count) =
-                        (note, count + usize::from(is_outside(index)));
-                }
-            }
-            reserve(&mut leaving.positions, count)?;
+            let (indices, expects_few) = (batch_items.map(&mut index_of), count < BATCH / 16);
+            count = note_outside(indices, is_outside, expects_few, &mut outside);
             for &(at, index) in &outside[..count] {
                 let original = owners
                     .position_of(&wrapped(index, shape, wraps)?)
@@ -98,8 +90,8 @@ impl<T: Pod> Leaving<T> {
                 if Some(original) != own_original {
                     let block =
                         || blocks.place(layout.mesh.ids()[original]).expect("a member").block;
-                    leaving.add(original, || blocks.holder(&block(), place.replica), batch[at])?;
-                    leaving.positions.push(number * BATCH + at);
+                    let holder = || blocks.holder(&block(), place.replica);
+                    leaving.add(original, holder, number * BATCH + at)?;
                 }
             }
         }
@@ -107,15 +99,46 @@ impl<T: Pod> Leaving<T> {
     }
 
     #[inline]
-    fn add(&mut self, original: usize, holder: impl FnOnce() -> usize, item: T) -> Result<()> {
+    fn add(
+        &mut self,
+        original: usize,
+        holder: impl FnOnce() -> usize,
+        position: usize,
+    ) -> Result<()> {
         let found = self.buckets.binary_search_by_key(&original, |bucket| bucket.original);
         let slot = found.unwrap_or_else(|slot| {
-            self.buckets.insert(slot, Bucket { original, id: holder(), items: Vec::new() });
+            self.buckets.insert(slot, Bucket { original, id: holder(), positions: Vec::new() });
             slot
         });
-        let items = &mut self.buckets[slot].items;
-        reserve(items, 1).map(|()| items.push(item))
+        let positions = &mut self.buckets[slot].positions;
+        reserve(positions, 1).map(|()| positions.push(position))
     }
+}
+
+/// Notes the items of a batch whose index `is_outside`, and counts them. On its own, this loop keeps
+/// all that it needs in registers.
+#[inline(never)]
+fn note_outside<const N: usize>(
+    indices: impl Iterator<Item = [isize; N]>,
+    is_outside: impl Fn([isize; N]) -> bool,
+    expects_few: bool,
+    notes: &mut [(usize, [isize; N]); BATCH],
+) -> usize {
+    let mut count = 0;
+    if expects_few {
+        for note @ (_, index) in indices.enumerate() {
+            if is_outside(index) {
+                hint::cold_path();
+                (notes[count % BATCH], count) = (note, count + 1);
+            }
+        }
+    } else {
+        // A branch would often be mispredicted, so each item is noted, and most notes overwritten.
+        for note @ (_, index) in indices.enumerate() {
+            (notes[count % BATCH], count) = (note, count + usize::from(is_outside(index)));
+        }
+    }
+    count
 }
 
 /// An item's index within an array of this shape, in which some axes wrap around.

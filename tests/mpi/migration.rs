@@ -96,6 +96,24 @@ fn long_and_short_buckets_move_between_periodic_slabs() {
 }
 
 #[test]
+fn a_large_swap_takes_no_copy_of_the_items() {
+    on_ranks(2, |world| {
+        let cells = Layout::new(&ProcessMesh::balanced(world, ["p"])?, 2, ["p"])?;
+        let (me, other, count) = (world.rank(), 1 - world.rank(), 1 << 14);
+        // Room that is never touched takes no memory. Without it, the allocator might copy them all.
+        let mut items = Vec::with_capacity(3 * count);
+        items.extend((0..count).map(|n| [2 * n + other; 512]));
+        let before = process_bytes("status", "VmHWM");
+        cells.migrate(&mut items, |item| [item[0] as isize % 2])?;
+        let more = process_bytes("status", "VmHWM") - before;
+        assert!(more < 8 << 20, "{more} more bytes for 64 MiB of items");
+        items.sort_unstable_by_key(|item| item[0]);
+        assert!(items.into_iter().eq((0..count).map(|n| [2 * n + me; 512])));
+        Ok(())
+    });
+}
+
+#[test]
 fn a_fault_on_one_rank_moves_nothing_and_the_next_call_works() {
     both_ways(4, |world| {
         let cells = Layout::new(&ProcessMesh::balanced(world, ["p"])?, 4, ["p"])?;

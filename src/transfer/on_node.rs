@@ -64,7 +64,8 @@ impl OnNode<'_, '_> {
             Push::Pack(route, readers) => {
                 let chunks = &plan.sends.all[*route].chunks;
                 let chunk = chunks.at(at)?;
-                let how = Packing { run_bytes: chunk.run_bytes(), may_stream: !plan.only_gives };
+                let how =
+                    Packing { run_bytes: chunk.run_bytes(), has_time_to_spare: plan.only_gives };
                 (self.queues)
                     .push(readers, outbox, chunk.bytes(), how, |packed| chunk.pack(arrays, packed))
                     .then(|| unless_over(chunks, chunk.next))

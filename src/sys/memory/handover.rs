@@ -57,27 +57,27 @@ struct Choice {
 pub struct Packing {
     /// How many bytes are copied at a time.
     pub run_bytes: usize,
-    /// Streaming saves the writer time at the reader's cost, so it is not for a writer with time to spare.
-    pub may_stream: bool,
+    /// Streaming saves the writer time at the reader's cost. So a writer with time to spare streams only
+    /// where even `memcpy` is slow.
+    pub has_time_to_spare: bool,
 }
 
 impl Handover {
     /// Has `pack` fill `place`.
     #[inline]
     pub fn write(&self, place: &mut [u8], how: Packing, pack: impl FnOnce(Memory)) {
-        let Packing { run_bytes, may_stream } = how;
+        let Packing { run_bytes, has_time_to_spare } = how;
         if place.len() < LEAST_STREAMED {
             return pack(Memory::writing(place));
         }
-        let wants_memcpy = place.len() <= SMALL_CHUNK || !may_stream;
+        let wants_memcpy = place.len() <= SMALL_CHUNK || has_time_to_spare;
         let is_direct = run_bytes >= if wants_memcpy { LONG_RUN } else { SHORTEST_DIRECT_RUN };
         let written_run = if is_direct { run_bytes } else { place.len() };
-        let by_memcpy = written_run >= LONG_RUN && place.len() < LARGE_CHUNK;
+        let by_memcpy = written_run >= LONG_RUN && (place.len() < LARGE_CHUNK || has_time_to_spare);
         let choice = &self.choices[usize::from(by_memcpy)];
-        let streams = || may_stream && choice.streams.get();
-        let is_trial = may_stream && place.len() >= LEAST_TIMED && choice.is_trial_due();
+        let is_trial = place.len() >= LEAST_TIMED && choice.is_trial_due();
         if is_direct && !is_trial {
-            return pack(Memory::writing(place).bypassing_cache(streams()));
+            return pack(Memory::writing(place).bypassing_cache(choice.streams.get()));
         }
         let kept = self.scratch.take().filter(|scratch| scratch.len() >= place.len());
         let mut scratch =
@@ -90,7 +90,7 @@ impl Handover {
             choice.try_both_ways(&packed[..timed], &mut place[..timed], run_bytes);
         }
         if timed < place.len() {
-            copy_in_runs(&packed[timed..], &mut place[timed..], packed.len(), streams());
+            copy_in_runs(&packed[timed..], &mut place[timed..], packed.len(), choice.streams.get());
         }
         self.scratch.set(Some(scratch));
     }

@@ -63,8 +63,10 @@ fn h5py_and_netcdf_read_what_we_write() {
                 &DistArray::from_fn(&small, |(i, j)| Complex::new(i as f32, j as f32))?,
             )?)
         })?;
+        write_hdf5(world, "nothing.h5", |_| Ok(()))?;
         numpy(world, "
 import h5py, json, netCDF4
+assert len(h5py.File('nothing.h5')) == 0
 assert h5py.File('complex.h5')['z'][4, 6] == 4 + 6j
 file, nc = h5py.File('out.h5'), netCDF4.Dataset('out.h5')
 for name in 'i8 u8 i16 u16 i32 u32 i64 u64 f32 f64'.split():
@@ -95,7 +97,7 @@ assert values == dict(time=0.1, best=np.inf, seed=2**64 - 1, step=-3, title='Å 
             &["\"v\"", "JSON"],
         );
         assert_refused(write_hdf5(world, "no/out.h5", |_| Ok(())), &["no/out.h5", "No such file"]);
-        assert!(fs::read("out.h5")? == before && fs::read_dir(".")?.count() == 2);
+        assert!(fs::read("out.h5")? == before && fs::read_dir(".")?.count() == 3);
         Ok(())
     });
 }

@@ -15,7 +15,7 @@ use crate::{
     runtime::{Call, call},
 };
 use hdf5_metno::{
-    File, FileBuilder, H5Type, Location,
+    File, H5Type, Location, OpenMode,
     dataset::{AllocTime, FillTime},
     types::VarLenUnicode,
 };
@@ -57,40 +57,33 @@ pub fn write_hdf5(
     let (_span, label, path) = (comm.span("write_hdf5", 0), comm.label(), path.as_ref());
     let (call, failed) = (call!("write_hdf5", label, path), io_error("write", path));
     comm.agree(&call, Ok(()))?;
-    let draft = on_first(comm, &call, || {
-        let draft = check_size_limit(STRUCTURE_BYTES)
-            .and_then(|()| Draft::create(path))
-            .map_err(&failed)?;
-        options().create(draft.file.path()).and_then(File::close).map_err(refused(path))?;
-        Ok(draft)
-    })?;
+    let draft = on_first(comm, &call, || Draft::create(path).map_err(&failed))?;
     let draft_path = broadcast_path(comm, draft.as_ref().map(|draft| draft.file.path()))?;
-    Output::fill(comm, &call, path, &mut NewFile { draft: draft_path, path }, fill)?;
-    comm.agree(&call, draft.map_or(Ok(()), Draft::publish).map_err(failed))
-}
-
-/// The format of HDF5 1.8 is the oldest in which an attribute may be of any size.
-fn options() -> FileBuilder {
-    let mut options = File::with_options();
-    options.with_fapl(|access| access.libver_v18());
-    options
-}
-
-fn refused(path: &Path) -> impl Fn(hdf5_metno::Error) -> Error {
-    move |error| Error::Hdf5 { action: "write", path: path.into(), reason: error.to_string() }
+    let mut file = NewFile { draft: draft_path, path, has_begun: false };
+    Output::fill(comm, &call, path, &mut file, fill)?;
+    let publish = |draft: Draft| {
+        // Even a file that holds nothing is an HDF5 file.
+        if !file.has_begun {
+            file.change("/", 0, |_| Ok(()))?;
+        }
+        draft.publish().map_err(failed)
+    };
+    comm.agree(&call, draft.map_or(Ok(()), publish))
 }
 
 struct NewFile<'a> {
     draft: PathBuf,
     /// What errors call it.
     path: &'a Path,
+    /// The library's opening a file takes as long as writing 300 KB, so the first change also creates it.
+    has_begun: bool,
 }
 
 impl NewFile<'_> {
     /// The library has the file open only while no rank writes cells. Its lock on the file would
     /// block theirs on NFS, and its cache would not know of their bytes.
     fn change<R>(
-        &self,
+        &mut self,
         name: &str,
         more_bytes: u64,
         work: impl FnOnce(&File) -> hdf5_metno::Result<R>,
@@ -98,11 +91,20 @@ impl NewFile<'_> {
         let has_room =
             |facts: fs::Metadata| check_size_limit(facts.len() + STRUCTURE_BYTES + more_bytes);
         fs::metadata(&self.draft).and_then(has_room).map_err(io_error("write", self.path))?;
-        let changed = options().open_rw(&self.draft).and_then(|file| {
+        let mode = if self.has_begun { OpenMode::ReadWrite } else { OpenMode::Create };
+        // The format of HDF5 1.8 is the oldest in which an attribute may be of any size.
+        let opened =
+            File::with_options().with_fapl(|access| access.libver_v18()).open_as(&self.draft, mode);
+        let changed = opened.and_then(|file| {
+            self.has_begun = true;
             let result = work(&file)?;
             file.close().map(|()| result)
         });
-        changed.map_err(|error| refused(self.path)(format!("for {name:?}, {error}").into()))
+        changed.map_err(|error| Error::Hdf5 {
+            action: "write",
+            path: self.path.into(),
+            reason: format!("for {name:?}, {error}"),
+        })
     }
 }
 

@@ -5,7 +5,9 @@ use crate::error::{Error, Result};
 use bytemuck::Pod;
 use std::{fs, path::Path, ptr, sync::OnceLock};
 
-/// Past this size, huge pages save most of the page faults and TLB misses.
+/// Huge pages save most of the page faults, and of the TLB misses on the way down a column.
+const HUGE_PAGE: usize = 2 << 20;
+/// Less is not worth asking how much memory the machine has.
 const LARGE: usize = 4 << 20;
 
 pub fn zeroed_vec<T: Pod>(len: usize) -> Result<Vec<T>> {
@@ -72,7 +74,7 @@ impl<T: Pod> Unfilled<T> {
 /// Only a hint: ordinary pages work too.
 #[inline]
 fn prefer_huge_pages(memory: *mut [u8]) {
-    if memory.len() >= LARGE {
+    if memory.len() >= HUGE_PAGE {
         #[cfg(target_os = "linux")]
         let _ = advise(memory, libc::MADV_HUGEPAGE);
     }

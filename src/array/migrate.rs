@@ -16,7 +16,7 @@ use crate::{
 use bytemuck::{Pod, bytes_of, bytes_of_mut, cast_slice, cast_slice_mut};
 use ndarray::Dimension;
 
-/// What one rank sends another in a round, and the lines that it comes from, fit the cache.
+/// What one rank sends another in a round, and the cache lines that it is picked from, fit the cache.
 const ROUND_BYTES: usize = 256 << 10;
 
 impl<D: Dimension> Layout<D> {
@@ -26,6 +26,7 @@ impl<D: Dimension> Layout<D> {
     /// - Any destination is right. While all items go to adjacent blocks, only those ranks exchange
     ///   messages; otherwise all ranks first exchange counts.
     /// - Arrivals take the places of the items that left, in an order that is the same on every run.
+    /// - Items pass through the vector's spare capacity, which may grow even where none arrive.
     /// - With replicas, items stay within their own. A rank outside the mesh can have no items.
     /// - An index outside the array, a failed allocation or a panic in `index_of` is an error on
     ///   all members, and nothing moves. The panic then goes on.
@@ -127,7 +128,7 @@ impl<'a> Exchange<'a> {
         leaving: &'a Leaving,
         arriving: &'a [(usize, usize)],
     ) -> Result<Self> {
-        let per_round = (ROUND_BYTES.min(comm.chunk_limit()) / size_of::<T>().max(1)).max(1);
+        let per_round = (ROUND_BYTES / size_of::<T>().max(1)).max(1);
         let in_first_round = |bucket: &Bucket| bucket.positions.len().min(per_round);
         let most_packed: usize = leaving.buckets.iter().map(in_first_round).sum();
         let arrivals: usize = arriving.iter().map(|(_, count)| count).sum();
@@ -152,6 +153,7 @@ impl<'a> Exchange<'a> {
     fn round<T: Pod>(&mut self, call: &Call, items: &mut Vec<T>, done: usize) {
         let Self { comm, leaving, arriving, per_round, gaps } = self;
         let part = |count: usize| count.min(done)..count.min(done + *per_round);
+        // Each item that departs leaves a gap, so the new gaps also say which to pack.
         let earlier_gaps = gaps.len();
         for Bucket { positions, .. } in *leaving {
             gaps.extend(&positions[part(positions.len())]);
@@ -160,16 +162,17 @@ impl<'a> Exchange<'a> {
         let (held, arrivals) =
             (items.len(), arriving.iter().map(|&(_, count)| part(count).len()).sum());
 
+        // The vector holds our own items, then room for the arrivals, then copies of those that depart.
         items.resize(held + arrivals + departing.len(), T::zeroed());
         let (own, spare) = items.split_at_mut(held);
         let (mut room, packed) = spare.split_at_mut(arrivals);
         for (place, position) in packed.iter_mut().zip(prefetching(own.as_ptr(), departing)) {
             *place = own[position];
         }
-        let mut packed = &*packed;
+        let mut unsent = &*packed;
         let sends = leaving.iter().map(|Bucket { id, positions, .. }| {
-            let packed = packed.split_off(..part(positions.len()).len());
-            (*id, cast_slice(packed.expect("all that leave were packed")))
+            let sent = unsent.split_off(..part(positions.len()).len());
+            (*id, cast_slice(sent.expect("all that leave were packed")))
         });
         let receives = arriving.iter().map(|&(id, count)| {
             let room = room.split_off_mut(..part(count).len());

@@ -152,6 +152,7 @@ fn cell_by_cell<D: Dimension, Row: IntoIterator<IntoIter: Default + ExactSizeIte
 /// doubles the time of a `for` loop.
 struct Cells<Rows, Row, D> {
     rows: Rows,
+    /// Exactly how many more `rows` will give, or 0 if they have no cells.
     rows_left: usize,
     /// The rest of the current row, and the index of its next cell.
     row: Row,

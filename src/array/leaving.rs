@@ -24,9 +24,11 @@ pub struct Leaving {
     pub buckets: Vec<Bucket>,
 }
 
-/// The items for one block, which in replica 0 is at `original` in mesh order, and in ours on process `id`.
+/// The items for one block.
 pub struct Bucket {
+    /// The position in mesh order of the block's holder in replica 0, which is quick to look up.
     original: usize,
+    /// The process that holds the block in our replica.
     pub id: usize,
     /// Where they are in the caller's vector, in rising order.
     pub positions: Vec<usize>,

@@ -59,11 +59,11 @@ pub fn write_hdf5(
     comm.agree(&call, Ok(()))?;
     let draft = on_first(comm, &call, || Draft::create(path).map_err(&failed))?;
     let draft_path = broadcast_path(comm, draft.as_ref().map(|draft| draft.file.path()))?;
-    let mut file = NewFile { draft: draft_path, path, has_begun: false };
+    let mut file = NewFile { draft: draft_path, path, is_created: false };
     Output::fill(comm, &call, path, &mut file, fill)?;
     let publish = |draft: Draft| {
         // Even a file that holds nothing is an HDF5 file.
-        if !file.has_begun {
+        if !file.is_created {
             file.change("/", 0, |_| Ok(()))?;
         }
         draft.publish().map_err(failed)
@@ -75,8 +75,9 @@ struct NewFile<'a> {
     draft: PathBuf,
     /// What errors call it.
     path: &'a Path,
-    /// The library's opening a file takes as long as writing 300 KB, so the first change also creates it.
-    has_begun: bool,
+    /// Whether the library has made the draft an HDF5 file; only rank 0 knows. That waits for the first
+    /// change, since each opening takes as long as writing 300 KB.
+    is_created: bool,
 }
 
 impl NewFile<'_> {
@@ -91,12 +92,12 @@ impl NewFile<'_> {
         let has_room =
             |facts: fs::Metadata| check_size_limit(facts.len() + STRUCTURE_BYTES + more_bytes);
         fs::metadata(&self.draft).and_then(has_room).map_err(io_error("write", self.path))?;
-        let mode = if self.has_begun { OpenMode::ReadWrite } else { OpenMode::Create };
+        let mode = if self.is_created { OpenMode::ReadWrite } else { OpenMode::Create };
         // The format of HDF5 1.8 is the oldest in which an attribute may be of any size.
         let opened =
             File::with_options().with_fapl(|access| access.libver_v18()).open_as(&self.draft, mode);
         let changed = opened.and_then(|file| {
-            self.has_begun = true;
+            self.is_created = true;
             let result = work(&file)?;
             file.close().map(|()| result)
         });

@@ -19,7 +19,7 @@ pub enum Pool {
     Receives,
 }
 
-/// For each pool, the idle buffers of each power of two.
+/// For each pool, the idle buffers by the logarithm of their size.
 type Idle = [[Vec<Box<[u8]>>; usize::BITS as usize]; 2];
 
 thread_local! {

@@ -70,6 +70,7 @@ impl Handover {
         if place.len() < LEAST_STREAMED {
             return pack(Memory::writing(place));
         }
+        // A writer with time to spare always arranges for `memcpy`, and so follows the trials of that.
         let wants_memcpy = place.len() <= SMALL_CHUNK || has_time_to_spare;
         let is_direct = run_bytes >= if wants_memcpy { LONG_RUN } else { SHORTEST_DIRECT_RUN };
         let written_run = if is_direct { run_bytes } else { place.len() };

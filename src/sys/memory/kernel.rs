@@ -22,7 +22,8 @@ pub struct Plane {
     pub is_transpose: bool,
 }
 
-/// Copies a plane. All its runs must be valid at both addresses. They may overlap.
+/// Copies a plane. All its runs must be valid at both addresses. Runs that overlap give wrong values, but no
+/// undefined behaviour.
 pub type Kernel = unsafe fn(&Plane, *const u8, *mut u8);
 
 /// From this length on, a run that goes through the cache is left to `memcpy`.
@@ -52,7 +53,7 @@ pub fn choose(plane: &Plane, bypass_cache: bool) -> Kernel {
         #[cfg(target_arch = "x86_64")]
         129..LONG_RUN if is_x86_feature_detected!("avx") => by_lines::<false>,
         #[cfg(target_arch = "x86_64")]
-        LONG_RUN.. if is_x86_feature_detected!("avx") => long_unless_aliased,
+        LONG_RUN.. if is_x86_feature_detected!("avx") => long_avoiding_4k_aliasing,
         _ => long,
     }
 }
@@ -146,7 +147,7 @@ unsafe fn long(plane: &Plane, from: *const u8, to: *mut u8) {
 /// within its page. A large `Vec` begins 16 bytes into a page and a window at 0, so that is common.
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx")]
-unsafe fn long_unless_aliased(plane: &Plane, from: *const u8, to: *mut u8) {
+unsafe fn long_avoiding_4k_aliasing(plane: &Plane, from: *const u8, to: *mut u8) {
     let one_run = Plane { rows: Axis::SINGLE, columns: Axis::SINGLE, ..*plane };
     // SAFETY: a `Kernel` that is chosen for runs of many lines on a processor with AVX.
     unsafe {

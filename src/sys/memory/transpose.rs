@@ -3,7 +3,7 @@
 //! Each tile is turned in a buffer. So every cache line is read or written whole and at once, which
 //! matters most where a stride is a power of two: all lines of a column then compete for one set.
 
-use super::kernel::{Kernel, Plane};
+use super::kernel::{Kernel, Plane, prefetch};
 use std::{arch::x86_64::*, array::from_fn, mem::MaybeUninit, ptr};
 
 const LINE: usize = 64;
@@ -153,7 +153,7 @@ fn turned<const CELLS: usize>(mut rows: [__m256i; CELLS]) -> [__m256i; CELLS] {
 unsafe fn write_row<const STREAM: bool>(from: *const u8, to: *mut u8, bytes: usize, stride: isize) {
     let rows_ahead = if STREAM { 16 } else { 8 };
     let later = to.wrapping_offset(stride.wrapping_mul(rows_ahead));
-    let fetch = |at: usize| _mm_prefetch::<_MM_HINT_T0>(later.wrapping_add(at).cast());
+    let fetch = |at: usize| prefetch(later.wrapping_add(at));
     if !STREAM || bytes < 2 * LINE {
         (0..bytes).step_by(LINE).for_each(fetch);
         fetch(bytes - 1);

@@ -96,7 +96,8 @@ impl Compiler<'_> {
     /// as hand-written code sends them, do not.
     fn in_two_eager_parts(&self, traffic: &Traffic) -> Option<[Vec<(usize, Piece)>; 2]> {
         let (bytes, is_off_node) = (self.bytes(&traffic.pieces), traffic.peer.node_rank.is_none());
-        if !(traffic.is_on_both_sides && is_off_node && bytes > EAGER_BYTES) {
+        let takes_two = bytes.div_ceil(EAGER_BYTES) == 2;
+        if !(traffic.is_on_both_sides && is_off_node && takes_two) {
             return None;
         }
         let (mut first, mut second, mut first_bytes) = (Vec::new(), Vec::new(), 0);

@@ -27,7 +27,8 @@ impl<T: Pod, F: Fn(T, T) -> T> CombineKernel for Elementwise<T, F> {
     unsafe fn run(&self, plane: &Plane, from: *const u8, to: *mut u8) {
         let Plane { rows, columns, run, .. } = *plane;
         assert!(run.is_multiple_of(size_of::<T>()), "runs are of whole elements");
-        let combine_run = |from: *const u8, to: *mut u8, len: usize| {
+        // The closures hold copies. What they borrowed would be read again after each write.
+        let combine_run = move |from: *const u8, to: *mut u8, len: usize| {
             for index in 0..len {
                 // SAFETY: the cell is within a run, and any bytes are a `T`.
                 unsafe {
@@ -36,13 +37,14 @@ impl<T: Pod, F: Fn(T, T) -> T> CombineKernel for Elementwise<T, F> {
                 }
             }
         };
-        let combine_at = |row: usize, column: usize, len: usize| {
+        let combine_at = move |row: usize, column: usize, len: usize| {
             let (row, column) = (row as isize, column as isize);
             let from = from.wrapping_offset(row * rows.from + column * columns.from);
             combine_run(from, to.wrapping_offset(row * rows.to + column * columns.to), len);
         };
-        let cells =
-            || (0..rows.len).flat_map(|row| (0..columns.len).map(move |column| (row, column)));
+        let cells = move || {
+            (0..rows.len).flat_map(move |row| (0..columns.len).map(move |column| (row, column)))
+        };
         // Single cells each miss the cache, and a short loop lets the processor wait for many at once.
         match (run / size_of::<T>(), columns.len) {
             (1, 2) => (0..rows.len).for_each(|row| {
@@ -52,7 +54,7 @@ impl<T: Pod, F: Fn(T, T) -> T> CombineKernel for Elementwise<T, F> {
             (1, _) => cells().for_each(|(row, column)| combine_at(row, column, 1)),
             (len, _) => vectorized(
                 #[inline(always)]
-                || {
+                move || {
                     for row in 0..rows.len {
                         for column in 0..columns.len {
                             combine_at(row, column, len);
